@@ -1,0 +1,1 @@
+"""The build machine's side: projects, compilers, gates and wheels."""

@@ -1,0 +1,166 @@
+"""Archs, CUDA releases and their cells, as values read from matrix.json.
+
+Every program that loads a cache imports this, so the values are named tuples: a dataclass takes several times as long
+to define.
+"""
+
+import json
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+with open(os.path.join(os.path.dirname(__file__), "matrix.json"), "rb") as _file:
+    DATA: dict[str, Any] = json.load(_file)
+
+
+class MatrixError(ValueError):
+    """An arch, cell or version that is misspelt or does not exist."""
+
+
+class Version(NamedTuple):
+    """A CUDA or PTX version."""
+
+    major: int
+    minor: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Version":
+        major, _, minor = text.partition(".")
+        return cls(int(major), int(minor or 0))
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+
+class Platform(NamedTuple):
+    name: str
+    wheel_tag: str
+    conda_subdir: str
+    cuda_target: str
+    host_triple: str
+
+
+class Cuda(NamedTuple):
+    version: Version
+    cudart_package: str
+    cudart_folder: str
+
+    @property
+    def major(self) -> int:
+        return self.version.major
+
+
+class Arch(NamedTuple):
+    number: int
+    family: str
+    shared_limit: int  # bytes a block, as enforced: a P100's driver reports more
+    tensor_memory_columns: int
+    first_cuda: Version
+    last_cuda: Version | None
+    platform: str
+    triton_target: str
+    ptx: Version  # what Triton is asked to emit; the lower it is, the more drivers can replay it
+    matmul_triton: str | None  # an older Triton, where only that one uses the tensor cores
+    card: str  # a typical card, whose name and SM count answer device queries when there is no GPU
+    sm_count: int
+    features: frozenset[str]
+
+    @property
+    def name(self) -> str:
+        return f"sm{self.number}"
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        return divmod(self.number, 10)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<Arch {self.name}>"
+
+
+class Cell(NamedTuple):
+    """An arch and a CUDA major: one wheel and one CI job."""
+
+    arch: Arch
+    cuda: Cuda
+
+    @property
+    def name(self) -> str:
+        return f"{self.arch}-cu{self.cuda.major}"
+
+    @property
+    def platform(self) -> Platform:
+        return PLATFORMS[self.arch.platform]
+
+    @property
+    def driver_floor(self) -> Version:
+        """The oldest driver, as a CUDA version, that loads this cell's machine code."""
+        return max(Version(self.cuda.major, 0), self.arch.first_cuda)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<Cell {self.name}>"
+
+
+def _read_arch(row: dict[str, Any]) -> Arch:
+    fields = dict(row, features=frozenset(row["features"]))
+    for key in ("first_cuda", "last_cuda", "ptx"):
+        fields[key] = row[key] and Version.parse(row[key])
+    return Arch(shared_limit=fields.pop("shared_kib") * 1024, **fields)
+
+
+def why_no_cell(arch: Arch, cuda: Cuda) -> str | None:
+    """The reason that this pair is not in the matrix, or None if it is."""
+    if arch.last_cuda and cuda.version > arch.last_cuda:
+        return f"CUDA {cuda.major} dropped {arch.family}; {arch.last_cuda} is the last release that compiles {arch}"
+    if cuda.version < arch.first_cuda:
+        return f"{arch} needs CUDA {arch.first_cuda} or later"
+    if arch.platform not in PLATFORMS:
+        return f"{arch} ({arch.card}) is a known arch with no wheel yet: it exists only on {arch.platform}"
+    return None
+
+
+CURRENT_TRITON: str = DATA["triton"]["current"]
+PLATFORMS = {row["name"]: Platform(**row) for row in DATA["platforms"]}
+CUDAS = tuple(Cuda(**dict(row, version=Version.parse(row["version"]))) for row in DATA["cuda"])
+ARCHS = tuple(map(_read_arch, DATA["archs"]))
+CELLS = tuple(Cell(arch, cuda) for arch in ARCHS for cuda in CUDAS if not why_no_cell(arch, cuda))
+
+
+def arch_for(number: int) -> Arch | None:
+    return next((arch for arch in ARCHS if arch.number == number), None)
+
+
+def find_cell(name: str) -> Cell | None:
+    return next((cell for cell in CELLS if cell.name == name), None)
+
+
+def cells_for(archs: Iterable[Arch], cuda_major: int | None = None) -> tuple[Cell, ...]:
+    """Every cell of these archs. An arch left with none is refused, with the reason and the nearest cell."""
+    cudas = [cuda for cuda in CUDAS if cuda_major in (None, cuda.major)]
+    if not cudas:
+        known = " or ".join(str(cuda.major) for cuda in CUDAS)
+        raise MatrixError(f"The matrix has no CUDA {cuda_major}. Choose {known}.")
+    found: list[Cell] = []
+    for arch in archs:
+        cells = [cell for cell in CELLS if cell.arch == arch and cell.cuda in cudas]
+        if not cells:
+            wanted = Cell(arch, cudas[-1])
+            raise MatrixError(
+                f"{wanted if cuda_major else arch} cannot be built: {why_no_cell(*wanted)}. "
+                f"The nearest cell is {_nearest(wanted)}."
+            )
+        found += cells
+    return tuple(found)
+
+
+def _nearest(wanted: Cell) -> Cell:
+    def distance(cell: Cell) -> tuple[bool, int, bool]:
+        gap = wanted.arch.number - cell.arch.number
+        return gap < 0, abs(gap), cell.cuda != wanted.cuda
+
+    return min(CELLS, key=distance)

@@ -1,0 +1,59 @@
+"""What runs where: compile targets against GPUs, and PTX versions against drivers."""
+
+from typing import NamedTuple
+
+from strata_matrix.cells import DATA, MatrixError, Version
+
+
+class Target(NamedTuple):
+    """What an image was compiled for: `sm_90a` is (90, "a")."""
+
+    number: int
+    suffix: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "Target":
+        body = text.rpartition("_")[2]
+        digits = body.rstrip("af")
+        return cls(int(digits), body[len(digits) :])
+
+    def __str__(self) -> str:
+        return f"sm_{self.number}{self.suffix}"
+
+    def why_not(self, gpu: int, *, ptx: bool) -> str | None:
+        """Why machine code or PTX for this target cannot run on the arch numbered `gpu`, or None if it can."""
+        if self.number == gpu:
+            return None
+        if self.suffix == "a":
+            return f"{self} serves sm{self.number} alone"
+        if self.number > gpu:
+            return f"{'PTX' if ptx else 'machine code'} for {self} never runs on an older GPU"
+        if self.number // 10 == gpu // 10:
+            return None
+        if self.suffix == "f":
+            return f"{self} serves another family"
+        return None if ptx else f"machine code for {self} is of another major"
+
+
+def ptx_driver_floor(ptx: Version) -> Version:
+    """The oldest driver, as a CUDA version, that compiles this PTX version."""
+    listed = DATA["ptx"].get(str(ptx))
+    # Outside the table, PTX n.m came with CUDA (n + 4).m.
+    return Version.parse(listed) if listed else Version(ptx.major + 4, ptx.minor)
+
+
+def driver_branch(cuda: Version) -> int | None:
+    """The first driver branch that supports this CUDA version (580 for 13.0), if it is known."""
+    return next((branch for text, branch in DATA["drivers"].items() if Version.parse(text) >= cuda), None)
+
+
+def parse_driver(text: str) -> Version:
+    """The CUDA version that a driver supports, from that version (12.4) or the driver's own (550.54)."""
+    parts = text.strip().split(".")
+    if not all(part.isascii() and part.isdigit() and len(part) < 5 for part in parts) or 30 < int(parts[0]) < 300:
+        raise MatrixError(f"{text!r} is not a driver. Give a CUDA version such as 12.4, or a driver's such as 550.54.")
+    if int(parts[0]) <= 30:
+        return Version.parse(".".join(parts[:2]))
+    supported = [Version.parse(cuda) for cuda, branch in DATA["drivers"].items() if branch <= int(parts[0])]
+    # Drivers before the table's first support CUDA 11 at most.
+    return max(supported, default=Version(11, 8))

@@ -1,0 +1,117 @@
+"""How to call each locked compiler, with nothing of the caller's environment leaking in."""
+
+import functools
+import hashlib
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from strata_build.errors import InputError
+from strata_build.toolchains.components import Component
+from strata_matrix import Cell, Platform, Version
+
+
+def clean_env() -> dict[str, str]:
+    """CPATH, NVCC_APPEND_FLAGS, TRITON_* and the like would change an image without changing its key."""
+    return {"PATH": os.defpath, "LC_ALL": "C.UTF-8", "TZ": "UTC", "SOURCE_DATE_EPOCH": "315532800"}
+
+
+@dataclass(frozen=True)
+class HostCompiler:
+    platform: Platform
+
+    @property
+    def component(self) -> Component:
+        return Component("host", self.platform)
+
+    def tool(self, name: str) -> Path:
+        return self.component.install() / "bin" / f"{self.platform.host_triple}-{name}"
+
+    def write_specs(self, path: Path) -> None:
+        """gcc's built-in link rules. conda's own add an RPATH into the toolchain's folder."""
+        path.write_bytes(subprocess.run([self.tool("gcc"), "-dumpspecs"], check=True, capture_output=True).stdout)
+
+
+@dataclass(frozen=True)
+class LockedPython:
+    """The Python that runs Triton and setuptools, so that their output does not depend on the user's."""
+
+    platform: Platform
+
+    @property
+    def component(self) -> Component:
+        return Component("python", self.platform)
+
+    def command(self) -> list[str]:
+        return [str(self.component.install() / "bin/python"), "-s", "-P"]
+
+    def triton(self, version: str) -> Component:
+        return Component(f"triton-{version}", self.platform)
+
+    def env(self, triton: str | None = None) -> dict[str, str]:
+        env = clean_env() | {"PYTHONHASHSEED": "0"}
+        return env | {"PYTHONPATH": str(self.triton(triton).install())} if triton else env
+
+
+@dataclass(frozen=True)
+class CudaToolchain:
+    platform: Platform
+    version: Version
+    release: str  # as nvcc prints it: 12.9.86
+    identity: str
+    own_home: Path | None = None
+
+    @property
+    def host(self) -> HostCompiler:
+        return HostCompiler(self.platform)
+
+    @property
+    def home(self) -> Path:
+        return self.own_home or Component(f"cuda-{self.version}", self.platform).install()
+
+    @property
+    def env(self) -> dict[str, str]:
+        return clean_env()
+
+    def tool(self, name: str) -> Path:
+        return self.home / "bin" / name
+
+    def nvcc_command(self) -> list[str]:
+        return [str(self.tool("nvcc")), "-ccbin", str(self.host.tool("g++"))]
+
+    def target_folder(self, library: str | None = None) -> Path:
+        """The folder with `include` and `lib`, of CUDA itself or of a library that is locked apart from it."""
+        home = Component(f"{library}-{self.version}", self.platform).install() if library else None
+        folder = (home or self.home) / "targets" / self.platform.cuda_target
+        return folder if folder.is_dir() else self.home
+
+
+def cuda_toolchain(cell: Cell) -> CudaToolchain:
+    """The cell's locked CUDA, or the user's own where STRATA_BUILD_CUDA12_HOME or its twin names one."""
+    variable = f"STRATA_BUILD_CUDA{cell.cuda.major}_HOME"
+    if not (home := os.environ.get(variable)):
+        locked = Component(f"cuda-{cell.cuda.version}", cell.platform)
+        return CudaToolchain(cell.platform, cell.cuda.version, locked.version_of("cuda-nvcc-tools"), locked.identity)
+    own = _own_cuda(variable, Path(home).expanduser().absolute(), cell.platform)
+    if own.version.major != cell.cuda.major or own.version < cell.arch.first_cuda:
+        raise InputError(
+            f"{variable} holds CUDA {own.version}, and {cell} needs {cell.driver_floor} or a later "
+            f"{cell.cuda.major}.x. Point it at one, or unset it to use the locked toolchain."
+        )
+    return own
+
+
+@functools.cache
+def _own_cuda(variable: str, home: Path, platform: Platform) -> CudaToolchain:
+    try:
+        banner = subprocess.run([home / "bin/nvcc", "--version"], capture_output=True, text=True).stdout
+        digest = hashlib.sha256(banner.encode() + (home / "bin/ptxas").read_bytes()).hexdigest()
+    except OSError as error:
+        raise InputError(
+            f"{variable} must name a CUDA folder with bin/nvcc and bin/ptxas, but: {error}. Correct it or unset it."
+        ) from error
+    if not (release := re.search(r", V((\d+\.\d+)\.\d+)", banner)):
+        raise InputError(f"{variable}: {home}/bin/nvcc did not print its version. Correct the variable or unset it.")
+    return CudaToolchain(platform, Version.parse(release[2]), release[1], f"own-cuda-{digest[:12]}", home)

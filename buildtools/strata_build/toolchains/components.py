@@ -1,0 +1,109 @@
+"""Locked packages that install themselves into the user's cache, once."""
+
+import functools
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from strata_build.errors import BuildError
+from strata_build.folders import toolchains_folder
+from strata_matrix import Platform
+
+_MARKER = ".complete"
+
+
+@functools.cache
+def _locks(platform: Platform) -> dict[str, list[dict[str, str]]]:
+    locks: dict[str, list[dict[str, str]]] = json.loads(
+        (resources.files("strata_matrix") / "locks" / f"{platform.name}.json").read_bytes()
+    )
+    return locks
+
+
+def locked_names(platform: Platform) -> list[str]:
+    return list(_locks(platform))
+
+
+@dataclass(frozen=True)
+class Component:
+    """One entry of a platform's lock: conda packages, or wheels for the locked Python."""
+
+    name: str
+    platform: Platform
+
+    @property
+    def packages(self) -> list[dict[str, str]]:
+        return _locks(self.platform)[self.name]
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Known without installing, so a build whose images are all stored downloads nothing."""
+        digest = hashlib.sha256("".join(package["sha256"] for package in self.packages).encode())
+        return f"{self.name}-{digest.hexdigest()[:12]}"
+
+    def version_of(self, package: str) -> str:
+        stems = [Path(entry["file"]).name.rsplit("-", 2) for entry in self.packages]
+        return next(version for name, version, _ in stems if name == package)
+
+    def install(self) -> Path:
+        """The component's folder, installed first if need be."""
+        prefix = toolchains_folder() / self.identity
+        if _is_complete(prefix):
+            return prefix
+        try:
+            prefix.parent.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(f"{prefix}.lock")
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                print(f"Waiting for another job to install {self.name}", file=sys.stderr)
+                lock.acquire()
+            try:
+                if not _is_complete(prefix):
+                    self._install_afresh(prefix)
+            finally:
+                lock.release()
+        except (OSError, subprocess.CalledProcessError) as error:
+            cause = getattr(error, "stderr", None) or error
+            raise BuildError(
+                f"Could not install {self.name} into {prefix.parent}: {str(cause).strip()[-600:]}\n"
+                "The first build needs the network and about 3 GB of disk. Run it again, or set "
+                "STRATA_BUILD_TOOLCHAINS to another folder."
+            ) from error
+        return prefix
+
+    def _install_afresh(self, prefix: Path) -> None:
+        # conda packages hold their own path, so the folder is filled in place and the marker written last.
+        shutil.rmtree(prefix, ignore_errors=True)
+        print(f"Installing {self.name} into {prefix} (once)", file=sys.stderr, flush=True)
+        if "requirement" in self.packages[0]:
+            self._install_wheels(prefix)
+        else:
+            request = {"packages": self.packages, "prefix": str(prefix), "cache": str(prefix.parent / "downloads")}
+            installer = [sys.executable, "-P", str(Path(__file__).with_name("conda.py")), json.dumps(request)]
+            subprocess.run(installer, check=True, stdout=sys.__stderr__, stderr=subprocess.PIPE, text=True)
+        (prefix / _MARKER).write_bytes(os.fsencode(prefix))
+
+    def _install_wheels(self, prefix: Path) -> None:
+        python = Component("python", self.platform).install() / "bin/python"
+        prefix.mkdir()
+        pins = prefix / "requirements.txt"
+        pins.write_text("".join(f"{pin['requirement']} --hash=sha256:{pin['sha256']}\n" for pin in self.packages))
+        command = [str(python), "-I", "-m", "pip", "install", "--require-hashes", "--no-deps", "--only-binary=:all:"]
+        command += ["--disable-pip-version-check", "--no-user", "--target", str(prefix), "-r", str(pins)]
+        # The user's mirror and certificates apply; their constraints are about other environments.
+        env = os.environ | {"PIP_CONSTRAINT": os.devnull, "PIP_REQUIRE_VIRTUALENV": "0"}
+        subprocess.run(command, check=True, env=env, stdout=sys.__stderr__, stderr=subprocess.PIPE, text=True)
+
+
+def _is_complete(prefix: Path) -> bool:
+    marker = prefix / _MARKER
+    return marker.is_file() and marker.read_bytes() == os.fsencode(prefix)

@@ -1,0 +1,52 @@
+"""Installs locked conda-forge packages. A process of its own, so that rattler's threads end with it."""
+
+import asyncio
+import json
+import os
+import sys
+from pathlib import Path
+
+import rattler
+
+# A mirror's URL, or a local folder, may stand in for the channel: the hashes decide what is accepted.
+CHANNEL = os.environ.get("STRATA_BUILD_CONDA_CHANNEL") or "conda-forge"
+
+
+class Progress(rattler.InstallerReporter):
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self.done = 0
+
+    def on_link_start(self, operation: int, package_name: str) -> int:
+        self.done += 1
+        print(f"  [{self.done}/{self.total}] {package_name}", flush=True)
+        return operation
+
+
+def _record(file: str, sha256: str) -> rattler.RepoDataRecord:
+    subdir, file_name = file.split("/")
+    name, version, build = file_name.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
+    package = rattler.PackageRecord(name, version, rattler.BuildString(build), 0, subdir, sha256=bytes.fromhex(sha256))
+    base = rattler.Channel(CHANNEL).base_url
+    return rattler.RepoDataRecord(package, file_name, base + file, base)
+
+
+def main() -> None:
+    request = json.loads(sys.argv[1])
+    records = [_record(**package) for package in request["packages"]]
+    install = rattler.install(
+        records,
+        request["prefix"],
+        cache_dir=Path(request["cache"]),
+        execute_link_scripts=False,
+        show_progress=False,
+        reporter=Progress(len(records)),
+    )
+    try:
+        asyncio.run(install)
+    except Exception as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

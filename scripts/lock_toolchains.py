@@ -1,0 +1,68 @@
+"""Solve each toolchain afresh and rewrite its lock. Run it to move to a new compiler release."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import rattler
+
+from strata_matrix import ARCHS, CUDAS, CURRENT_TRITON, PLATFORMS, Platform
+
+LOCKS = Path(__file__).parents[1] / "matrix/strata_matrix/locks"
+PYTHON = "3.12"
+GLIBC = "2.28"
+
+
+def conda_specs(platform: Platform) -> dict[str, list[str]]:
+    specs = {
+        "host": [f"gxx_impl_{platform.conda_subdir}=13", f"sysroot_{platform.conda_subdir}={GLIBC}"],
+        "python": [f"python={PYTHON}", "pip", "setuptools"],
+    }
+    for cuda in CUDAS:
+        pin = f"cuda-version={cuda.version}"
+        specs[f"cuda-{cuda.version}"] = [pin, "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cuobjdump", "cuda-nvdisasm"]
+        specs[f"cublas-{cuda.version}"] = [pin, "libcublas-dev"]
+    return specs
+
+
+def solve_conda(specs: list[str], platform: Platform) -> list[dict[str, str]]:
+    system = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        for name, version in {"__glibc": GLIBC, "__linux": "4.18", "__unix": "0"}.items()
+    ]
+    subdirs = [rattler.Subdir(platform.conda_subdir), rattler.Subdir("noarch")]
+    records = asyncio.run(rattler.solve(["conda-forge"], specs, platforms=subdirs, virtual_packages=system))
+    return [
+        {"file": f"{record.subdir}/{record.file_name}", "sha256": (record.sha256 or b"").hex()}
+        for record in sorted(records, key=lambda record: record.name.normalized)
+    ]
+
+
+def solve_triton(version: str, platform: Platform) -> list[dict[str, str]]:
+    tags = [platform.wheel_tag, platform.wheel_tag.replace("2_28", "2_17")]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "pip", "install", "--quiet", "--dry-run", "--no-deps", "--report", "-"]
+        command += ["--only-binary=:all:", "--target", folder, "--python-version", PYTHON]
+        command += [*(f"--platform={tag}" for tag in tags), f"triton=={version}.*"]
+        (wheel,) = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["install"]
+    digest = wheel["download_info"]["archive_info"]["hashes"]["sha256"]
+    return [{"requirement": f"triton=={wheel['metadata']['version']}", "sha256": digest}]
+
+
+def main() -> None:
+    tritons = {CURRENT_TRITON, *(arch.matmul_triton for arch in ARCHS if arch.matmul_triton)}
+    for platform in PLATFORMS.values():
+        locks = {name: solve_conda(specs, platform) for name, specs in conda_specs(platform).items()}
+        locks |= {f"triton-{version}": solve_triton(version, platform) for version in sorted(tritons)}
+        blocks = [
+            f'  "{name}": [\n' + ",\n".join(f"    {json.dumps(package)}" for package in packages) + "\n  ]"
+            for name, packages in locks.items()
+        ]
+        (LOCKS / f"{platform.name}.json").write_text("{\n" + ",\n".join(blocks) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()

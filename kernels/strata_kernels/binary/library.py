@@ -1,0 +1,43 @@
+"""The fatbins of a host library, program or object file."""
+
+import struct
+
+from strata_kernels.binary.contents import Binary
+from strata_kernels.binary.elf import Elf
+from strata_kernels.binary.fatbin import read_fatbins
+from strata_kernels.binary.window import FormatError
+
+_LOADED, _RELOCATABLE, _WRAPPERS = ".nv_fatbin", "__nv_relfatbin", ".nvFatBinSegment"
+_WRAPPER = struct.Struct("<4xIQ8x")  # __fatBinC_Wrapper_t of CUDA's fatbinary_section.h: version, address of the fatbin
+_LINK_VERSION, _ADDRESS_AT = 2, 8
+_MOST_WRAPPERS = 250_000
+
+
+def read_library(elf: Elf) -> Binary:
+    fatbins = []
+    if section := elf.section(_RELOCATABLE):
+        fatbins += [fatbin._replace(stage="relocatable") for _, fatbin in read_fatbins(section)]
+    has_link_inputs = bool(fatbins)
+    if section := elf.section(_LOADED):
+        linked, base = _linked_addresses(elf), elf.address(_LOADED)
+        for offset, fatbin in read_fatbins(section):
+            if base + offset in linked:
+                fatbin = fatbin._replace(stage="linked" if has_link_inputs else "stub")
+            fatbins.append(fatbin)
+    return Binary(tuple(fatbins), elf.needed())
+
+
+def _linked_addresses(elf: Elf) -> set[int]:
+    """Where the device link's outputs are. Only the wrappers that register them with cudart tell them apart."""
+    section = elf.section(_WRAPPERS)
+    if not section or elf.header.e_type == "ET_REL":
+        return set()
+    if section.size > _MOST_WRAPPERS * _WRAPPER.size:
+        raise FormatError(f"it registers over {_MOST_WRAPPERS} fatbins")
+    whole_records = section.peek(0, section.size - section.size % _WRAPPER.size)
+    pointers = {
+        elf.address(_WRAPPERS) + index * _WRAPPER.size + _ADDRESS_AT: address
+        for index, (version, address) in enumerate(_WRAPPER.iter_unpack(whole_records))
+        if version == _LINK_VERSION
+    }
+    return set(pointers.values()) if all(pointers.values()) else elf.relocated_pointers(set(pointers))

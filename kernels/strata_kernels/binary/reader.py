@@ -1,0 +1,76 @@
+"""Tells the formats apart by their first bytes, and turns every failure into one error that names the file."""
+
+import contextlib
+import os
+import stat
+import struct
+from collections.abc import Iterator
+from typing import IO
+
+from elftools.common.exceptions import ELFError
+
+from strata_kernels.binary import elf, fatbin
+from strata_kernels.binary.contents import Binary, BinaryError, Fatbin
+from strata_kernels.binary.cubin import read_cubin
+from strata_kernels.binary.library import read_library
+from strata_kernels.binary.ptx import read_ptx
+from strata_kernels.binary.window import FormatError, Window
+
+
+def read_binary(path: str | os.PathLike[str], *, name: str | None = None) -> Binary:
+    """Reads a library, object file, fatbin, cubin or PTX file. A host library with no GPU code has no images."""
+    name = name or os.fspath(path)
+    with _open(path, name) as stream:
+        return read_stream(stream, name)
+
+
+def read_stream(stream: IO[bytes], name: str) -> Binary:
+    """As `read_binary`, from a seekable stream. Errors call it `name`."""
+    with _blaming(name):
+        file = _whole(stream)
+        magic = file.peek(0, 4)
+        if magic == fatbin.MAGIC:
+            return Binary(tuple(found for _, found in fatbin.read_fatbins(file)))
+        if magic == elf.MAGIC:
+            parsed = elf.Elf(file)
+            parsed.check_extents()
+            if parsed.header.e_machine == "EM_CUDA":
+                return Binary((Fatbin((read_cubin(parsed),)),))
+            return read_library(parsed)
+        if image := read_ptx(file):
+            return Binary((Fatbin((image,)),))
+    raise BinaryError(f"{name} is {'not' if magic else 'empty, not'} a Linux library, fatbin, cubin or PTX file.")
+
+
+def undefined_symbols(path: str | os.PathLike[str]) -> frozenset[str]:
+    """The dynamic symbols that a library takes from others, without their versions."""
+    name = os.fspath(path)
+    with _open(path, name) as stream, _blaming(name):
+        return elf.Elf(_whole(stream)).undefined_symbols()
+
+
+def _whole(stream: IO[bytes]) -> Window:
+    return Window(stream, 0, stream.seek(0, os.SEEK_END))
+
+
+def _open(path: str | os.PathLike[str], name: str) -> IO[bytes]:
+    try:
+        # Opening a pipe would wait for its writer.
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise BinaryError(f"{name} is not a regular file.")
+        return open(path, "rb")
+    except OSError as error:
+        raise BinaryError(f"{name} cannot be read: {error.strerror}.") from error
+
+
+@contextlib.contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise BinaryError(f"{name} is truncated or damaged: {error}. Download or build it again.") from None
+    # The last four come from seeking to, or unpacking at, an offset that pyelftools took on trust.
+    except (ELFError, OSError, OverflowError, ValueError, struct.error) as error:
+        raise BinaryError(
+            f"{name} is truncated or damaged: its ELF headers cannot be read. Download or build it again."
+        ) from error

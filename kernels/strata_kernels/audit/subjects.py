@@ -1,0 +1,122 @@
+"""A thing under audit, and the verdict on it as a whole."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from strata_kernels.audit.packages import Package, Role
+from strata_kernels.audit.text import printable
+from strata_kernels.audit.verdicts import Status, Verdict, judge_binary, loaded_fatbins, why_driver_cannot_drive
+from strata_kernels.binary import Binary, BinaryError
+from strata_matrix import Version
+
+_BINARY_NAME = re.compile(r"\.(so(\.\d+)*|cubin|fatbin|ptx)\Z")
+
+
+class Library(NamedTuple):
+    """One file: a shared library, a fatbin, a cubin or PTX."""
+
+    name: str
+    role: Role
+    binary: Binary
+    error: str | None = None  # why it could not be read
+
+    @property
+    def has_code(self) -> bool:
+        return bool(loaded_fatbins(self.binary))
+
+    def judge(self, gpu: int, driver: Version | None) -> Verdict:
+        return judge_binary(self.binary, gpu, driver)
+
+
+class Subject(NamedTuple):
+    name: str
+    libraries: tuple[Library, ...]
+    package: Package = Package()
+    version: str | None = None
+    torch_cuda: Version | None = None  # of the torch beside an installed package
+
+    @property
+    def errors(self) -> list[str]:
+        return [library.error for library in self.libraries if library.error]
+
+    def judge(self, gpu: int, driver: Version | None = None) -> Verdict:
+        """The worst verdict among the files that would be loaded."""
+        if self.errors:
+            return Verdict(Status.NO, self.errors[0].removesuffix("."))
+        floor = self.package.min_arch
+        if floor and gpu < floor:
+            return Verdict(Status.NO, f"it compiles its kernels at run time, for sm{floor} and up")
+        verdicts = [self._judge_group(group, gpu, driver) for group in self._groups()]
+        if verdicts:
+            worst = min(verdicts, key=lambda verdict: verdict.status.rank)
+            others = sum(verdict.status is worst.status for verdict in verdicts) - 1
+            return worst._replace(reason=f"{worst.reason} (and {others} more like it)") if others else worst
+        if not floor:
+            return self.package.without_code
+        if reason := why_driver_cannot_drive(gpu, driver):
+            return Verdict(Status.NO, reason)
+        return Verdict(Status.YES, f"it compiles its kernels at run time, and states sm{floor} as its minimum")
+
+    def _groups(self) -> list[list[Library]]:
+        """Sets of files, of each of which one is loaded."""
+        groups: dict[str, list[Library]] = {}
+        for library in self.libraries:
+            if library.has_code and library.role != "optional":
+                key = "" if self.package.alternative(library.name) else _twin_key(library.name)
+                groups.setdefault(key, []).append(library)
+        return list(groups.values())
+
+    def _judge_group(self, group: list[Library], gpu: int, driver: Version | None) -> Verdict:
+        rules = [(library, self.package.alternative(library.name)) for library in group]
+        loaded = [library for library, rule in rules if not rule or rule.loads_on(gpu)]
+        if not loaded:
+            return Verdict(Status.NO, f"it lacks the library that it loads on sm{gpu}")
+        rule = rules[0][1]
+        if rule and rule.by_cuda and self.torch_cuda:
+            wanted = f"torch's CUDA {self.torch_cuda}"
+            builds = {library.name: cuda for library in loaded if (cuda := rule.cuda_of(library.name))}
+            if rule.override and (forced := os.environ.get(rule.override)):
+                wanted, match = f"{rule.override}={printable(forced)}", rule.cuda_of(f"cuda{forced}")
+            else:
+                match = _nearest_build(builds.values(), self.torch_cuda)
+            loaded = [library for library in loaded if match and builds.get(library.name) == match]
+            if not loaded:
+                return Verdict(Status.NO, f"it has no library for {wanted}")
+        # Among equals the last is named: the newest CUDA.
+        judged = [(library.judge(gpu, driver), library) for library in reversed(loaded)]
+        verdict, best = max(judged, key=lambda pair: pair[0].status.rank)
+        return verdict if best.name == self.name else verdict._replace(reason=f"{best.name}: {verdict.reason}")
+
+
+def is_binary_name(name: str) -> bool:
+    return bool(_BINARY_NAME.search(name))
+
+
+def read_libraries(names: Iterable[str], package: Package, read: Callable[[str], Binary]) -> tuple[Library, ...]:
+    """One damaged file does not hide the others: its error is kept in its place."""
+    ordered = sorted(names)
+    cubins = {_twin_key(name) for name in ordered if name.endswith(".cubin")}
+    twins = {_twin_key(name) for name in ordered if name.endswith(".ptx")} & cubins
+    libraries = []
+    for name in ordered:
+        role = package.role(name)
+        if role == "required" and _twin_key(name) in twins:
+            role = "alternative"
+        try:
+            libraries.append(Library(printable(name), role, read(name)))
+        except BinaryError as error:
+            libraries.append(Library(printable(name), role, Binary(()), printable(str(error))))
+    return tuple(libraries)
+
+
+def _twin_key(name: str) -> str:
+    """A cubin and the PTX file of the same name are two builds of the same code."""
+    return re.sub(r"\.ptx\Z", ".cubin", name)
+
+
+def _nearest_build(builds: Iterable[Version], cuda: Version) -> Version | None:
+    """Within the major: the newest that is not newer than `cuda`, or else the oldest."""
+    same_major = sorted(build for build in builds if build.major == cuda.major)
+    return next((build for build in reversed(same_major) if build <= cuda), same_major[0] if same_major else None)

@@ -1,7 +1,67 @@
-"""Precompiled GPU kernels, loaded from per-arch wheels with no compiler at run time."""
+"""Precompiled GPU kernels, loaded from per-arch wheels with no compiler at run time.
+
+Importing this starts no CUDA context and imports neither torch nor Triton.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from strata_kernels.errors import CacheError, DriverError, LaunchError, MissError, StrataError, UnsupportedError
 
+if TYPE_CHECKING:
+    from strata_kernels.activation import MissWarning, activate
+    from strata_kernels.backends import BackendError, backend, choose_backend
+    from strata_kernels.cache import Cache, FallbackWarning, Kernel
+    from strata_kernels.descriptors import Descriptor
+
 __version__ = "0.1.0"
 
-__all__ = ["CacheError", "DriverError", "LaunchError", "MissError", "StrataError", "UnsupportedError"]
+__all__ = [
+    "BackendError",
+    "Cache",
+    "CacheError",
+    "Descriptor",
+    "DriverError",
+    "FallbackWarning",
+    "Kernel",
+    "LaunchError",
+    "MissError",
+    "MissWarning",
+    "StrataError",
+    "UnsupportedError",
+    "activate",
+    "backend",
+    "choose_backend",
+    "load",
+]
+
+# Imported on first use: the build has no launcher, and a launch needs no binary reader.
+_LAZY = {
+    "activation": ("MissWarning", "activate"),
+    "backends": ("BackendError", "backend", "choose_backend"),
+    "cache": ("Cache", "FallbackWarning", "Kernel"),
+    "descriptors": ("Descriptor",),
+}
+_caches: dict[tuple[str, str | None], "Cache"] = {}
+
+
+def load(project: str, *, version: str | None = None) -> "Cache":
+    """A project's installed kernels. With `version`, cells of any other version are refused as stale."""
+    if (project, version) not in _caches:
+        try:
+            from strata_kernels.cache import Cache
+        except ImportError as error:
+            raise CacheError(
+                f"This strata-kernels was installed without its launcher ({error}). Install the runtime wheel that "
+                "`strata-build wheel` makes, or install from source again with a C compiler present."
+            ) from error
+        _caches.setdefault((project, version), Cache(project, version))
+    return _caches[project, version]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LAZY.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

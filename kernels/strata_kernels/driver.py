@@ -1,7 +1,8 @@
 """The CUDA driver's view of this machine. Nothing here creates a context."""
 
 import functools
-from typing import NamedTuple
+import sys
+from typing import Any, NamedTuple
 
 from strata_kernels.errors import DriverError
 from strata_matrix import Version, arch_for
@@ -71,6 +72,21 @@ def device_ordinal(which: object = None) -> int:
     kind, _, ordinal = str(which or "cuda").partition(":")
     if kind != "cuda" or not (ordinal or "0").isdecimal():
         raise DriverError(f"{which!r} is not a CUDA device. Pass an index, 'cuda:0' or a torch.device on a GPU.")
+    if ordinal:
+        return int(ordinal)
+    if torch := _running_torch():
+        return int(torch.cuda.current_device())
     from strata_kernels import _launcher
 
-    return int(ordinal) if ordinal else _launcher.current_device()
+    return _launcher.current_device()
+
+
+def current_stream(ordinal: int) -> int:
+    """The caller's stream, for tensors that don't tell it through DLPack's exchange API."""
+    torch = _running_torch()
+    return int(torch._C._cuda_getCurrentRawStream(ordinal)) if torch else 0
+
+
+def _running_torch() -> Any:
+    torch = sys.modules.get("torch")
+    return torch if torch and torch.cuda.is_initialized() else None

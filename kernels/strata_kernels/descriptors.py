@@ -1,0 +1,106 @@
+"""Launches that need work in Python each time: tensor descriptors, and global scratch."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from strata_kernels import _launcher
+from strata_kernels.driver import current_stream
+from strata_kernels.entries import Variant
+from strata_kernels.errors import LaunchError
+from strata_kernels.loading import layout_code, make_plan
+from strata_kernels.selection import Selection
+from strata_kernels.signature import leaves
+from strata_matrix import Version
+
+# Triton's metadata numbers three element types as the device does, which is not as CUtensorMapDataType does.
+_HOST_ELEMENT_TYPES = {8: 10, 9: 8, 10: 9}
+_TF32 = 11
+# Drivers up to this one set a bit in the map of a small tensor that makes the copy engine read past its end.
+_LAST_FAULTY_DRIVER, _SMALL_TENSOR, _FAULTY_BYTE, _FAULTY_BIT = Version(13, 1), 128 * 1024, 10, 0x20
+
+
+class Descriptor:
+    """A tensor descriptor that needs no Triton. Its block shape is the chosen config's."""
+
+    block_shape = None
+
+    def __init__(
+        self,
+        base: Any,
+        shape: Sequence[int] | None = None,
+        strides: Sequence[int] | None = None,
+        padding: str = "zero",
+    ) -> None:
+        if padding not in ("zero", "nan"):
+            raise LaunchError(f"A descriptor's padding is 'zero' or 'nan', not {padding!r}.")
+        self.base, self.padding = base, padding
+        self.shape = base.shape if shape is None else shape
+        self.strides = base.stride() if strides is None else strides
+
+
+class ExpandingLaunch:
+    def __init__(self, selection: Selection, variant: Variant) -> None:
+        self._selection, self._variant, self._settings = selection, variant, variant.settings
+        self._specs = [(name, leaf) for name, spec in variant.signature.items() for leaf in leaves(spec)]
+        self._ranks = [spec.count(",") + 1 if layout_code(spec) == "D" else 0 for _, spec in self._specs]
+        slots = [
+            (name, code)
+            for (name, spec), rank in zip(self._specs, self._ranks, strict=True)
+            for code in (self._descriptor_layout(rank) if rank else layout_code(spec))
+        ]
+        # Scratch is the first of the hidden parameters.
+        scratch = [("the scratch buffer", "P")] if variant.scratch[0] else []
+        self._plan = make_plan(selection, variant, slots + scratch, variant.hidden_parameters - len(scratch))
+
+    def _descriptor_layout(self, rank: int) -> str:
+        return ("M" if self._variant.descriptors else "P" + "qq" * rank + "??") + "i" * rank + "q" * rank
+
+    def __call__(self, grid: Any, bound: dict[str, Any]) -> None:
+        if callable(grid):
+            grid = grid(self._settings | bound)
+        given = [leaf for name in self._variant.signature for leaf in leaves(bound[name])]
+        encodings = iter(self._variant.descriptors)
+        values = []
+        for (name, _), rank, value in zip(self._specs, self._ranks, given, strict=True):
+            values += self._expand(name, rank, value, next(encodings, None)) if rank else [value]
+        if self._variant.scratch[0]:
+            values.append(self._scratch(math.prod(grid) * self._settings["num_ctas"] * self._variant.scratch[0]))
+        self._plan.launch(grid, tuple(values))
+
+    def _expand(self, name: str, rank: int, descriptor: Any, encoding: dict[str, Any] | None) -> list[Any]:
+        base, shape, strides = descriptor.base, tuple(descriptor.shape), tuple(descriptor.strides)
+        size = base.dtype.itemsize
+        steps = tuple(stride * size for stride in strides)
+        if len(shape) != rank or len(steps) != rank or min(shape) < 1:
+            raise LaunchError(f"{self._variant.label}: {name} needs {rank} positive sizes and strides, not {shape}.")
+        if strides[-1] != 1 or base.data_ptr() % 16 or any(step % 16 or step < 0 for step in steps[:-1]):
+            raise LaunchError(
+                f"{self._variant.label}: {name} must start at a multiple of 16 bytes, with a last stride of 1 and "
+                f"the others multiples of 16 bytes. Its strides are {strides}. Pass a contiguous copy."
+            )
+        pads_nan, rounds = descriptor.padding == "nan", getattr(descriptor, "round_f32_to_tf32", False)
+        if encoding is None:
+            return [base, *shape, *strides, pads_nan, rounds, *shape, *strides]
+        element = _TF32 if rounds else _HOST_ELEMENT_TYPES.get(encoding["elem_type"], encoding["elem_type"])
+        sizes = (*shape[:-1], shape[-1] * 2) if encoding["fp4_padded"] else shape
+        geometry = sizes[::-1], steps[::-1], tuple(encoding["block_size"][::-1])
+        ordinal = self._selection.device.ordinal
+        encoded = bytearray(
+            _launcher.encode_tensor_map(ordinal, element, base.data_ptr(), *geometry, encoding["swizzle"], pads_nan)
+        )
+        last_byte = sum((extent - 1) * step for extent, step in zip(sizes, steps, strict=True))
+        if self._selection.driver <= _LAST_FAULTY_DRIVER and last_byte + 1 < _SMALL_TENSOR:
+            encoded[_FAULTY_BYTE] &= ~_FAULTY_BIT
+        return [bytes(encoded), *shape, *strides]
+
+    def _scratch(self, size: int) -> Any:
+        ordinal = self._selection.device.ordinal
+        allocation = sys.modules.get("triton.runtime._allocation")
+        allocator = allocation and allocation._allocator.get()
+        if allocation and not isinstance(allocator, allocation.NullAllocator):
+            return allocator(size, self._variant.scratch[1], current_stream(ordinal))  # type: ignore[misc]
+        import torch
+
+        return torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", ordinal))

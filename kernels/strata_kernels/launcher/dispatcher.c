@@ -1,0 +1,220 @@
+// `kernel[grid](...)`: binds arguments to parameters, and remembers what Python resolved for each class of them.
+#include "launcher.h"
+
+enum { MAX_PARAMETERS = 256 };
+
+typedef struct {
+  PyObject_HEAD
+  PyObject *label, *names, *index, *resolve, *resolved;
+  PyObject *defaults;  // owns the entries of `initial`
+  PyObject *last_key, *last;
+  PyObject *initial[MAX_PARAMETERS];
+  bool constant[MAX_PARAMETERS];
+  int count, positional;
+} Dispatcher;
+
+static inline int bind_start(Dispatcher *self, PyObject **values, Py_ssize_t given) {
+  if (!self->resolve) {
+    PyErr_SetString(PyExc_TypeError, "The dispatcher is not initialised.");
+    return -1;
+  }
+  if (given > self->positional) {
+    PyErr_Format(hooks.launch_error, "%U takes %d arguments, and got %zd.", self->label, self->positional, given);
+    return -1;
+  }
+  memcpy(values, self->initial, self->count * sizeof *values);
+  return 0;
+}
+
+static inline int bind_keyword(Dispatcher *self, PyObject **values, Py_ssize_t given, PyObject *name, PyObject *value) {
+  PyObject *found = PyDict_GetItemWithError(self->index, name);
+  long slot = found ? PyLong_AsLong(found) : -1;
+  if (slot >= given) return values[slot] = value, 0;
+  if (found)
+    PyErr_Format(hooks.launch_error, "%U got two values for %S.", self->label, name);
+  else if (!PyErr_Occurred())
+    PyErr_Format(hooks.launch_error, "%U has no argument %R. It takes %R.", self->label, name, self->names);
+  return -1;
+}
+
+static int bind_collections(Dispatcher *self, PyObject **values, PyObject *args, PyObject *kwargs) {
+  if (!PyTuple_Check(args) || !PyDict_Check(kwargs)) return PyErr_BadArgument(), -1;
+  Py_ssize_t given = PyTuple_Size(args), position = 0;
+  if (bind_start(self, values, given)) return -1;
+  for (Py_ssize_t i = 0; i < given; i++) values[i] = PyTuple_GetItem(args, i);
+  PyObject *name, *value;
+  while (PyDict_Next(kwargs, &position, &name, &value))
+    if (bind_keyword(self, values, given, name, value)) return -1;
+  return 0;
+}
+
+// The given arguments by name, over the entries of `base`.
+static PyObject *named(Dispatcher *self, PyObject **values, PyObject *base) {
+  PyObject *dict = base ? PyDict_Copy(base) : PyDict_New();
+  for (int i = 0; dict && i < self->count; i++)
+    if (values[i] != hooks.missing && PyDict_SetItem(dict, PyTuple_GetItem(self->names, i), values[i])) Py_CLEAR(dict);
+  return dict;
+}
+
+static PyObject *resolve(Dispatcher *self, PyObject **values, const Arguments *arguments, PyObject *key) {
+  PyObject *bound = named(self, values, NULL);
+  PyObject *target = bound ? PyObject_CallFunction(self->resolve, "Oi", bound, arguments->device) : NULL;
+  Py_XDECREF(bound);
+  if (target && PyDict_SetItem(self->resolved, key, target)) Py_CLEAR(target);
+  return target;
+}
+
+static inline PyObject *look_up(Dispatcher *self, PyObject **values, Arguments *arguments) {
+  arguments_start(arguments);
+  for (int i = 0; i < self->count; i++)
+    if (self->constant[i] ? arguments_add_constant(arguments, values[i]) : arguments_add(arguments, values[i]))
+      return NULL;
+  if (arguments_finish(arguments)) return NULL;
+  if (self->last && PyBytes_Size(self->last_key) == arguments->key_size &&
+      !memcmp(PyBytes_AsString(self->last_key), arguments->key, arguments->key_size))
+    return Py_NewRef(self->last);
+
+  PyObject *key = PyBytes_FromStringAndSize(arguments->key, arguments->key_size);
+  if (!key) return NULL;
+  PyObject *target = Py_XNewRef(PyDict_GetItem(self->resolved, key));
+  if (!target && !(target = resolve(self, values, arguments, key))) return Py_DECREF(key), NULL;
+  PyObject *old_key = self->last_key, *old = self->last;
+  self->last_key = key;
+  self->last = Py_NewRef(target);
+  Py_XDECREF(old_key);
+  Py_XDECREF(old);
+  return target;
+}
+
+static inline int launch_plan(Dispatcher *self, Plan *plan, PyObject *grid, PyObject **values,
+                              const Arguments *arguments) {
+  if (!PyCallable_Check(grid)) return plan_launch(plan, grid, arguments);
+  PyObject *bound = named(self, values, plan->config);
+  PyObject *sizes = bound ? PyObject_CallFunctionObjArgs(grid, bound, NULL) : NULL;
+  int status = sizes ? plan_launch(plan, sizes, arguments) : -1;
+  Py_XDECREF(bound);
+  Py_XDECREF(sizes);
+  return status;
+}
+
+// What was resolved is a Plan, or a Python callable that takes the grid and the arguments by name.
+static inline PyObject *launch(Dispatcher *self, PyObject *grid, PyObject **values) {
+  Arguments arguments;
+  PyObject *target = look_up(self, values, &arguments), *result = NULL;
+  if (!target) return NULL;
+  if ((PyObject *)Py_TYPE(target) == plan_type) {
+    if (!launch_plan(self, (Plan *)target, grid, values, &arguments)) result = Py_NewRef(Py_None);
+  } else {
+    PyObject *bound = named(self, values, NULL);
+    result = bound ? PyObject_CallFunctionObjArgs(target, grid, bound, NULL) : NULL;
+    Py_XDECREF(bound);
+  }
+  Py_DECREF(target);
+  return result;
+}
+
+static PyObject *call_with_grid(PyObject *pair, PyObject *const *args, Py_ssize_t given, PyObject *keywords) {
+  Dispatcher *self = (Dispatcher *)PyTuple_GetItem(pair, 0);
+  PyObject *values[MAX_PARAMETERS];
+  if (bind_start(self, values, given)) return NULL;
+  if (given) memcpy(values, args, given * sizeof *values);
+  for (Py_ssize_t i = 0, count = keywords ? PyTuple_Size(keywords) : 0; i < count; i++)
+    if (bind_keyword(self, values, given, PyTuple_GetItem(keywords, i), args[given + i])) return NULL;
+  return launch(self, PyTuple_GetItem(pair, 1), values);
+}
+
+static PyObject *dispatcher_subscript(PyObject *self, PyObject *grid) {
+  static PyMethodDef method = {"launch", (PyCFunction)(void *)call_with_grid, METH_FASTCALL | METH_KEYWORDS};
+  PyObject *pair = PyTuple_Pack(2, self, grid);
+  PyObject *bound = pair ? PyCFunction_NewEx(&method, pair, NULL) : NULL;
+  Py_XDECREF(pair);
+  return bound;
+}
+
+static PyObject *dispatcher_run(Dispatcher *self, PyObject *const *args, Py_ssize_t given) {
+  PyObject *values[MAX_PARAMETERS];
+  if (given != 3) return PyErr_BadArgument(), NULL;
+  return bind_collections(self, values, args[1], args[2]) ? NULL : launch(self, args[0], values);
+}
+
+static PyObject *dispatcher_look_up(Dispatcher *self, PyObject *const *args, Py_ssize_t given) {
+  PyObject *values[MAX_PARAMETERS];
+  Arguments arguments;
+  if (given != 2) return PyErr_BadArgument(), NULL;
+  return bind_collections(self, values, args[0], args[1]) ? NULL : look_up(self, values, &arguments);
+}
+
+static PyObject *dispatcher_bind(Dispatcher *self, PyObject *const *args, Py_ssize_t given) {
+  PyObject *values[MAX_PARAMETERS];
+  if (given != 2) return PyErr_BadArgument(), NULL;
+  return bind_collections(self, values, args[0], args[1]) ? NULL : named(self, values, NULL);
+}
+
+static int dispatcher_init(Dispatcher *self, PyObject *args, PyObject *kwargs) {
+  PyObject *label, *names, *constant, *defaults, *resolve;
+  int positional;
+  if (!PyArg_ParseTuple(args, "UO!O!O!iO", &label, &PyTuple_Type, &names, &PyTuple_Type, &constant, &PyTuple_Type,
+                        &defaults, &positional, &resolve))
+    return -1;
+  Py_ssize_t count = PyTuple_Size(names);
+  if (count > MAX_PARAMETERS) {
+    PyErr_Format(hooks.launch_error, "%U has %zd parameters, and the limit is %d.", label, count, MAX_PARAMETERS);
+    return -1;
+  }
+  if (self->index || PyTuple_Size(constant) != count || PyTuple_Size(defaults) != count || positional > count)
+    return PyErr_BadArgument(), -1;
+  if (!(self->index = PyDict_New()) || !(self->resolved = PyDict_New())) return -1;
+  for (Py_ssize_t i = 0; i < count; i++) {
+    PyObject *slot = PyLong_FromSsize_t(i);
+    int status = slot ? PyDict_SetItem(self->index, PyTuple_GetItem(names, i), slot) : -1;
+    Py_XDECREF(slot);
+    if (status) return -1;
+    self->constant[i] = PyTuple_GetItem(constant, i) == Py_True;
+    self->initial[i] = PyTuple_GetItem(defaults, i);
+  }
+  self->count = count;
+  self->positional = positional;
+  self->label = Py_NewRef(label);
+  self->names = Py_NewRef(names);
+  self->defaults = Py_NewRef(defaults);
+  self->resolve = Py_NewRef(resolve);
+  return 0;
+}
+
+#define REFERENCES(X) X(resolve) X(label) X(names) X(index) X(resolved) X(defaults) X(last) X(last_key)
+
+static int dispatcher_traverse(Dispatcher *self, visitproc visit, void *arg) {
+#define VISIT(field) Py_VISIT(self->field);
+  REFERENCES(VISIT)
+  Py_VISIT(Py_TYPE((PyObject *)self));
+  return 0;
+}
+
+static int dispatcher_clear(Dispatcher *self) {
+#define CLEAR(field) Py_CLEAR(self->field);
+  REFERENCES(CLEAR)
+  return 0;
+}
+
+static void dispatcher_dealloc(Dispatcher *self) {
+  PyTypeObject *type = Py_TYPE((PyObject *)self);
+  PyObject_GC_UnTrack(self);
+  dispatcher_clear(self);
+  ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+  Py_DECREF((PyObject *)type);
+}
+
+static PyMethodDef dispatcher_methods[] = {
+    {"run", (PyCFunction)(void *)dispatcher_run, METH_FASTCALL},
+    {"look_up", (PyCFunction)(void *)dispatcher_look_up, METH_FASTCALL},
+    {"bind", (PyCFunction)(void *)dispatcher_bind, METH_FASTCALL},
+    {NULL},
+};
+static PyType_Slot dispatcher_slots[] = {
+    {Py_tp_new, PyType_GenericNew},      {Py_tp_init, dispatcher_init},
+    {Py_tp_dealloc, dispatcher_dealloc}, {Py_tp_traverse, dispatcher_traverse},
+    {Py_tp_clear, dispatcher_clear},     {Py_mp_subscript, dispatcher_subscript},
+    {Py_tp_methods, dispatcher_methods}, {0},
+};
+PyType_Spec dispatcher_spec = {"strata_kernels._launcher.Dispatcher", sizeof(Dispatcher), 0,
+                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, dispatcher_slots};

@@ -1,0 +1,75 @@
+"""Loads a variant's image on a device, and makes the launcher's plan for it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from strata_kernels import _launcher
+from strata_kernels.entries import Variant
+from strata_kernels.errors import LaunchError
+from strata_kernels.selection import Selection
+from strata_kernels.signature import FLOATS, INTEGERS, NOT_ON_GPU, Spec, device_of, leaves
+
+Target = _launcher.Plan | Callable[[Any, dict[str, Any]], None]
+
+# Modules stay loaded for the life of the process: a captured graph may hold their functions.
+_functions: dict[tuple[int, str], tuple[int, int]] = {}
+
+
+def check_devices(kernel: str, values: dict[str, Any]) -> None:
+    first: tuple[str, int] | None = None
+    for name, value in values.items():
+        for leaf in leaves(value):
+            device = device_of(leaf)
+            if device == NOT_ON_GPU:
+                place = getattr(leaf, "device", "the host")
+                raise LaunchError(f"{kernel}: {name} has no memory on a GPU (it is on {place}). Move it to one.")
+            if device >= 0 and (first := first or (name, device))[1] != device:
+                raise LaunchError(
+                    f"{kernel}: {first[0]} is on GPU {first[1]} and {name} is on GPU {device}. Move them to one device."
+                )
+
+
+def load_function(selection: Selection, variant: Variant) -> tuple[int, int]:
+    file, sha256 = (variant.ptx, variant.ptx_sha256) if selection.replayed else (variant.cubin, variant.sha256)
+    key = selection.device.ordinal, sha256
+    if key not in _functions:
+        image = selection.manifest.read(file, sha256)
+        ctas = variant.config.get("num_ctas", 1)
+        _functions[key] = _launcher.load_function(key[0], image, variant.entry, variant.shared, ctas)
+    return _functions[key]
+
+
+def layout_code(spec: Spec) -> str:
+    """How the launcher packs one value. "-" is a value that the compiler folded in."""
+    if not isinstance(spec, str) or spec == "none" or spec.endswith(":1"):
+        return "-"
+    kind = spec.partition(":")[0]
+    return "P" if kind[0] == "*" else INTEGERS.get(kind) or FLOATS.get(kind) or "D"
+
+
+def make_plan(selection: Selection, variant: Variant, slots: list[tuple[str, str]], hidden: int) -> _launcher.Plan:
+    """`slots` gives the name and layout code of each value that a launch will pass."""
+    settings = variant.settings
+    return _launcher.Plan(
+        variant.label,
+        selection.device.ordinal,
+        *load_function(selection, variant),
+        threads=variant.threads,
+        shared=variant.shared,
+        ctas=settings["num_ctas"],
+        layout="".join(code for _, code in slots).encode(),
+        names=tuple(name for name, _ in slots),
+        hidden=hidden,
+        config=settings,
+        dependent=settings["launch_pdl"],
+        cooperative=settings["launch_cooperative_grid"],
+    )
+
+
+def launch_target(selection: Selection, variant: Variant) -> Target:
+    slots = [(name, layout_code(leaf)) for name, spec in variant.signature.items() for leaf in leaves(spec)]
+    if variant.scratch[0] or any(code == "D" for _, code in slots):
+        from strata_kernels.descriptors import ExpandingLaunch
+
+        return ExpandingLaunch(selection, variant)
+    return make_plan(selection, variant, slots, variant.hidden_parameters)

@@ -1,14 +1,17 @@
 """Finds an installed package's binaries without importing it."""
 
+import contextlib
 import csv
-import importlib.metadata
+import glob
 import importlib.util
 import os
 import re
+import sys
+from collections.abc import Iterable
 from importlib.machinery import ModuleSpec
 
 from strata_kernels.audit.folders import binaries_under
-from strata_kernels.audit.packages import Package, package_named
+from strata_kernels.audit.packages import Package, normalize, package_named
 from strata_kernels.audit.subjects import Subject, is_binary_name, read_libraries
 from strata_kernels.audit.text import printable
 from strata_kernels.binary import read_binary
@@ -54,16 +57,11 @@ def _locate(name: str, package: Package) -> tuple[dict[str, str], str | None] | 
     """The binaries' paths by their names in the wheel, and the version."""
     specs = list(filter(None, map(_find_module, package.modules or [name.replace("-", "_")])))
     origins = [spec.origin for spec in specs if spec.has_location and spec.origin]
-    names = package.distributions or [name]
-    distribution = next((found for each in names for found in importlib.metadata.distributions(name=each)), None)
-    version = printable(str(distribution.metadata["Version"])) if distribution else None
-
-    if distribution and (record := distribution.read_text("RECORD")):
-        root = os.path.abspath(str(distribution.locate_file("")))
-        # An editable install, or a checkout earlier on the path, is not where the record says.
-        if all(os.path.relpath(origin, root) in record for origin in origins):
-            rows = csv.reader(line for line in record.splitlines() if is_binary_name(line.rsplit(",", 2)[0].strip('"')))
-            return {row[0]: os.path.join(root, row[0]) for row in rows}, version
+    root, version, record = _find_record(package.distributions or [name])
+    # An editable install, or a checkout earlier on the path, is not where the record says.
+    if record and all(os.path.relpath(origin, root) in record for origin in origins):
+        rows = csv.reader(line for line in record.splitlines() if is_binary_name(line.rsplit(",", 2)[0].strip('"')))
+        return {row[0]: os.path.join(root, row[0]) for row in rows}, version
 
     files = {os.path.basename(origin): origin for origin in origins if is_binary_name(origin)}
     for spec in specs:
@@ -71,6 +69,18 @@ def _locate(name: str, package: Package) -> tuple[dict[str, str], str | None] | 
             files |= binaries_under(folder, spec.name)
     # Any folder on the path has a spec. Without an __init__.py or a binary, it is no install.
     return (files, version) if files or origins else None
+
+
+def _find_record(distributions: Iterable[str]) -> tuple[str, str | None, str]:
+    """Where a distribution is, its version and its RECORD. Importing importlib.metadata takes longer than a verdict."""
+    wanted = set(map(normalize, distributions))
+    for root in map(os.path.abspath, sys.path):
+        for info in glob.glob("*.dist-info", root_dir=root):
+            name, _, version = info.removesuffix(".dist-info").rpartition("-")
+            if normalize(name) in wanted:
+                with contextlib.suppress(OSError), open(os.path.join(root, info, "RECORD"), "rb") as file:
+                    return root, printable(version), os.fsdecode(file.read())
+    return "", None, ""
 
 
 def _find_module(name: str) -> ModuleSpec | None:

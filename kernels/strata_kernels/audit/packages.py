@@ -57,12 +57,12 @@ def known_packages() -> tuple[Package, ...]:
 
 def package_named(name: str) -> Package:
     """By a distribution's name or a module's, in any spelling."""
-    wanted = _normalize(name)
-    known = (row for row in known_packages() if wanted in map(_normalize, (*row.distributions, row.modules[0])))
+    wanted = normalize(name)
+    known = (row for row in known_packages() if wanted in map(normalize, (*row.distributions, row.modules[0])))
     return next(known, Package())
 
 
-def _normalize(name: str) -> str:
+def normalize(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 

@@ -51,6 +51,8 @@ def backend(
             cuda = cuda or cuda_driver.driver_version()
         except DriverError as error:
             return Verdict(Status.NO, str(error).removesuffix("."))
+        except ImportError:
+            return Verdict(Status.UNKNOWN, "strata-kernels was installed without its launcher, and cannot ask the GPU")
     return subject.judge(gpu, cuda)
 
 

@@ -8,10 +8,14 @@ from collections.abc import Sequence
 from strata_kernels import __version__
 from strata_kernels.audit import command as audit
 from strata_kernels.audit.text import printable
+from strata_kernels.doctor import command as doctor
 from strata_kernels.errors import StrataError
 from strata_matrix import MatrixError
 
-_COMMANDS = (("audit", audit, "say which archs a wheel, library, folder or installed package runs on"),)
+_COMMANDS = (
+    ("audit", audit, "say which archs a wheel, library, folder or installed package runs on"),
+    ("doctor", doctor, "say what runs on this machine's GPUs, and how to mend the rest"),
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -46,9 +46,9 @@ def test_compressed_entries_are_listed_like_any_other(samples, mode, compression
 def test_a_library_lists_what_cuobjdump_lists(samples, rdc):
     path = samples.library("sm_80 compute_80", rdc=rdc)
     listing = subprocess.check_output([toolchain(12).tool("cuobjdump"), "-all", "-lelf", "-lptx", path], text=True)
-    expected = sorted(re.findall(r"\.(sm_\w+)\.(cubin|ptx)$", listing, re.MULTILINE))
+    expected = re.findall(r"\.(sm_\w+)\.(cubin|ptx)$", listing, re.MULTILINE)
     assert len(expected) == 3
-    assert sorted((str(image.target), image.kind) for image in read_binary(path).images) == expected
+    assert [(str(image.target), image.kind) for image in read_binary(path).images] == expected
 
 
 def test_the_device_link_is_told_from_the_code(samples):

@@ -6,6 +6,8 @@ import zipfile
 
 import pytest
 
+from audit.caches import write_cell
+
 
 def statuses(result):
     (subject,) = json.loads(result.out)["subjects"]
@@ -144,3 +146,13 @@ def test_it_needs_no_tools_and_imports_no_torch(samples):
     script = "import sys; from strata_kernels.cli import main; sys.exit(main() or 'torch' in sys.modules)"
     command = [sys.executable, "-c", script, "audit", samples.fatbin("sm_80"), "--arch", "sm80"]
     assert subprocess.run(command, env={"PATH": ""}, capture_output=True).returncode == 0
+
+
+def test_a_cell_serves_the_archs_of_its_machine_code_and_no_others(cli, samples, make_wheel, tmp_path):
+    folder = write_cell(tmp_path / "site", samples, "engine", "sm80-cu12")
+    wheel = make_wheel(
+        "engine_sm80_cu12", {str(path.relative_to(tmp_path / "site")): path for path in folder.iterdir()}
+    )
+    for path in (wheel, folder):
+        result = cli("audit", path, "--arch", "sm80,sm86,sm90", "--json")
+        assert statuses(result) == {"sm80": "yes", "sm86": "yes", "sm90": "no"}

@@ -8,24 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from audit.fuzzing import edited, edits, seeded
 from strata_kernels.audit.verdicts import judge_binary
 from strata_kernels.audit.wheels import read_wheel
 from strata_kernels.binary import BinaryError, read_stream
 from strata_kernels.binary.fatbin import MAGIC
 from strata_matrix import Version
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 KINDS = ["fatbin", "cubin-12", "cubin-13", "ptx", "library"]
-EXTREMES = [b"\0" * 8, b"\xff" * 8, b"\xff\xff\xff\x7f", b"\0\0\0\x80", b"\x01\0\0\0"]
-# Headers lie at both ends of a file, so a negative position counts from the end.
-edits = st.lists(
-    st.tuples(
-        st.integers(0, 128) | st.integers(-2600, -1) | st.integers(0, 1 << 20),
-        st.sampled_from(EXTREMES) | st.binary(min_size=1, max_size=8),
-    ),
-    min_size=1,
-    max_size=6,
-)
 
 
 @pytest.fixture(scope="module")
@@ -40,14 +30,6 @@ def originals(samples):
     return {kind: path.read_bytes() for kind, path in zip(KINDS, paths, strict=True)}
 
 
-def edited(original, changes):
-    data = bytearray(original)
-    for position, patch in changes:
-        start = position % len(data)
-        data[start : start + len(patch)] = patch
-    return bytes(data)
-
-
 def read_or_refuse(data):
     try:
         binary = read_stream(io.BytesIO(data), "sample")
@@ -59,7 +41,7 @@ def read_or_refuse(data):
 
 @pytest.mark.parametrize("kind", KINDS)
 @seeded
-@given(changes=edits)
+@given(changes=edits())
 def test_edited_bytes_are_read_or_refused(originals, kind, changes):
     read_or_refuse(edited(originals[kind], changes))
 
@@ -107,7 +89,7 @@ def wheel(originals):
 
 
 @seeded
-@given(changes=edits)
+@given(changes=edits())
 def test_an_edited_wheel_is_refused_or_holds_what_it_held(tmp_path_factory, originals, wheel, changes):
     path = tmp_path_factory.getbasetemp() / "edited-1.0-py3-none-any.whl"
     path.write_bytes(edited(wheel, changes))

@@ -1,6 +1,7 @@
 """Reads the binaries under a folder."""
 
 import os
+import re
 
 from strata_kernels.audit.packages import package_named
 from strata_kernels.audit.subjects import Subject, is_binary_name, read_libraries
@@ -11,13 +12,15 @@ from strata_kernels.binary import BinaryError, read_binary
 def read_folder(path: str) -> Subject:
     """A known package is recognized in its own folder, and in its unzipped wheel."""
     own_name = os.path.basename(os.path.abspath(path))
-    files = binaries_under(path)
-    package = package_named(own_name)
+    package, prefix = package_named(own_name), ""
     infos = [name for name in os.listdir(path) if name.endswith(".dist-info")]
     if len(infos) == 1:
         package = package_named(infos[0].partition("-")[0])
     elif package.modules and own_name == package.modules[0]:
-        files = binaries_under(path, own_name)
+        prefix = own_name
+    elif within_cache := re.search(r"(?<=/)strata_caches(/.*)?\Z", os.path.abspath(path)):
+        prefix = within_cache[0]
+    files = binaries_under(path, prefix)
     return Subject(printable(path), read_libraries(files, package, lambda name: read_binary(files[name])), package)
 
 

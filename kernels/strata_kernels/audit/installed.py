@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Iterable
 from importlib.machinery import ModuleSpec
+from typing import NamedTuple
 
 from strata_kernels.audit.folders import binaries_under
 from strata_kernels.audit.packages import Package, normalize, package_named
@@ -19,6 +20,12 @@ from strata_matrix import Version
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _TORCH_CUDA = re.compile(rb"""^cuda\b[^=\n]*=\s*['"](\d{1,2})\.(\d{1,2})""", re.MULTILINE)
+
+
+class _Install(NamedTuple):
+    files: dict[str, str]  # the binaries' paths, by their names in the wheel
+    distribution: str | None
+    version: str | None
 
 
 def read_installed(name: str, *, with_optional: bool = True) -> Subject | None:
@@ -33,13 +40,13 @@ def read_installed(name: str, *, with_optional: bool = True) -> Subject | None:
     top, dot, _ = name.partition(".")
     if not found and dot and (whole := _locate(top, package_named(top))):
         part = re.compile(re.escape(name.replace("-", "_").replace(".", "/")) + "[./]")
-        found = {file: path for file, path in whole[0].items() if part.match(file)}, whole[1]
+        found = whole._replace(files={file: path for file, path in whole.files.items() if part.match(file)})
     if not found:
         return None
-    files, version = found
+    files = found.files
     wanted = [file for file in files if with_optional or package.role(file) != "optional"]
     libraries = read_libraries(wanted, package, lambda file: read_binary(files[file]))
-    return Subject(name, libraries, package, version, torch_cuda())
+    return Subject(name, libraries, package, found.version, torch_cuda(), found.distribution or name)
 
 
 def torch_cuda() -> Version | None:
@@ -53,34 +60,41 @@ def torch_cuda() -> Version | None:
     return Version(int(match[1]), int(match[2])) if match else None
 
 
-def _locate(name: str, package: Package) -> tuple[dict[str, str], str | None] | None:
-    """The binaries' paths by their names in the wheel, and the version."""
+def _locate(name: str, package: Package) -> _Install | None:
     specs = list(filter(None, map(_find_module, package.modules or [name.replace("-", "_")])))
+    if package.modules and not specs:
+        return None
     origins = [spec.origin for spec in specs if spec.has_location and spec.origin]
-    root, version, record = _find_record(package.distributions or [name])
+    info, record = _find_record(package.distributions or [name])
+    root = os.path.dirname(info)
+    distribution, version = map(printable, _name_and_version(info)) if record else (None, None)
     # An editable install, or a checkout earlier on the path, is not where the record says.
     if record and all(os.path.relpath(origin, root) in record for origin in origins):
         rows = csv.reader(line for line in record.splitlines() if is_binary_name(line.rsplit(",", 2)[0].strip('"')))
-        return {row[0]: os.path.join(root, row[0]) for row in rows}, version
+        return _Install({row[0]: os.path.join(root, row[0]) for row in rows}, distribution, version)
 
     files = {os.path.basename(origin): origin for origin in origins if is_binary_name(origin)}
     for spec in specs:
         for folder in filter(os.path.isdir, spec.submodule_search_locations or ()):
             files |= binaries_under(folder, spec.name)
     # Any folder on the path has a spec. Without an __init__.py or a binary, it is no install.
-    return (files, version) if files or origins else None
+    return _Install(files, distribution, version) if files or origins else None
 
 
-def _find_record(distributions: Iterable[str]) -> tuple[str, str | None, str]:
-    """Where a distribution is, its version and its RECORD. Importing importlib.metadata takes longer than a verdict."""
+def _find_record(distributions: Iterable[str]) -> tuple[str, str]:
+    """A dist-info folder and its RECORD. Importing importlib.metadata would take longer than the verdict does."""
     wanted = set(map(normalize, distributions))
     for root in map(os.path.abspath, sys.path):
-        for info in glob.glob("*.dist-info", root_dir=root):
-            name, _, version = info.removesuffix(".dist-info").rpartition("-")
-            if normalize(name) in wanted:
-                with contextlib.suppress(OSError), open(os.path.join(root, info, "RECORD"), "rb") as file:
-                    return root, printable(version), os.fsdecode(file.read())
-    return "", None, ""
+        for info in glob.glob(os.path.join(glob.escape(root), "*.dist-info")):
+            if _name_and_version(info)[0] in wanted:
+                with contextlib.suppress(OSError), open(os.path.join(info, "RECORD"), "rb") as file:
+                    return info, os.fsdecode(file.read())
+    return "", ""
+
+
+def _name_and_version(info: str) -> tuple[str, str]:
+    name, _, version = os.path.basename(info).removesuffix(".dist-info").rpartition("-")
+    return normalize(name), version
 
 
 def _find_module(name: str) -> ModuleSpec | None:

@@ -11,6 +11,8 @@ from strata_kernels.audit.verdicts import Status, Verdict
 from strata_matrix import Version
 
 Role = Literal["required", "optional", "alternative"]
+# Our runtime loads a cache's PTX only under STRATA_KERNELS_AS, so that PTX makes no other arch a yes.
+_REPLAY_ONLY = "*strata_caches/*.ptx"
 
 
 class Alternative(NamedTuple):
@@ -46,7 +48,8 @@ class Package(NamedTuple):
     def role(self, file: str) -> Role:
         if self.alternative(file):
             return "alternative"
-        return "optional" if any(fnmatchcase(file, pattern) for pattern in self.optional) else "required"
+        optional = (*self.optional, _REPLAY_ONLY)
+        return "optional" if any(fnmatchcase(file, pattern) for pattern in optional) else "required"
 
 
 @functools.cache

@@ -36,6 +36,7 @@ class Subject(NamedTuple):
     package: Package = Package()
     version: str | None = None
     torch_cuda: Version | None = None  # of the torch beside an installed package
+    distribution: str | None = None  # an installed package's name for pip
 
     @property
     def errors(self) -> list[str]:

@@ -14,17 +14,17 @@ _MOST_WRAPPERS = 250_000
 
 
 def read_library(elf: Elf) -> Binary:
-    fatbins = []
+    """The fatbins come in cuobjdump's order: those that are loaded, then the device link's inputs."""
+    fatbins, link_inputs = [], []
     if section := elf.section(_RELOCATABLE):
-        fatbins += [fatbin._replace(stage="relocatable") for _, fatbin in read_fatbins(section)]
-    has_link_inputs = bool(fatbins)
+        link_inputs = [fatbin._replace(stage="relocatable") for _, fatbin in read_fatbins(section)]
     if section := elf.section(_LOADED):
         linked, base = _linked_addresses(elf), elf.address(_LOADED)
         for offset, fatbin in read_fatbins(section):
             if base + offset in linked:
-                fatbin = fatbin._replace(stage="linked" if has_link_inputs else "stub")
+                fatbin = fatbin._replace(stage="linked" if link_inputs else "stub")
             fatbins.append(fatbin)
-    return Binary(tuple(fatbins), elf.needed())
+    return Binary((*fatbins, *link_inputs), elf.needed())
 
 
 def _linked_addresses(elf: Elf) -> set[int]:

@@ -1,0 +1,56 @@
+"""What advice.toml knows: which torch to install, and which cards are slower than their arch suggests."""
+
+import functools
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from strata_kernels.audit.verdicts import describe_driver, why_driver_cannot_drive
+from strata_kernels.doctor.findings import Finding, Fix
+from strata_matrix import Target, Version, arch_for
+
+
+@functools.cache
+def _advice() -> dict[str, Any]:
+    with open(os.path.join(os.path.dirname(__file__), "advice.toml"), "rb") as file:
+        return tomllib.load(file)
+
+
+def torch_fix(gpus: Sequence[int], driver: Version | None) -> Fix:
+    """One environment holds one torch, so the build must serve every GPU."""
+    names = ", ".join(f"sm{gpu}" for gpu in sorted(set(gpus)))
+    serving = [
+        (Version.parse(build["cuda"]), build["requirement"])
+        for build in _advice()["torch"]
+        if all(any(not Target(target).why_not(gpu, ptx=False) for target in build["targets"]) for gpu in gpus)
+    ]
+    if not serving:
+        return Fix(f"No known build of torch serves {names}. Build it from source, or give each GPU an environment.")
+    # A driver that cannot drive the card must be replaced anyway.
+    stays = driver if driver and not any(why_driver_cannot_drive(gpu, driver) for gpu in gpus) else None
+    loadable = [build for build in serving if not stays or build[0].major <= stays.major]
+    cuda, requirement = (loadable or serving)[0]
+    first = "" if loadable else f", after installing {describe_driver(Version(cuda.major, 0))}"
+    # Without --force-reinstall, pip takes the same version's build for another CUDA as good enough.
+    index = f"https://download.pytorch.org/whl/cu{cuda.major}{cuda.minor}"
+    return Fix(
+        f"Install torch's CUDA {cuda} build, which serves {names}{first}.",
+        f'pip install --force-reinstall "{requirement}" --index-url {index}',
+    )
+
+
+def card_findings(gpu: int, name: str | None) -> Iterator[Finding]:
+    """With no `name`, warnings that depend on it become notes."""
+    for card in _advice()["card"]:
+        if card["arch"] != gpu:
+            continue
+        if "name" not in card or (name and re.search(card["name"], name)):
+            yield Finding("warning", "card", card["warning"])
+        elif not name:
+            yield Finding("note", "card", f"if it is {card['which']}, {card['warning']}")
+    if arch := arch_for(gpu):
+        wanted = {"mma": "tensor cores", "bf16": "bf16 arithmetic"}
+        if lacks := [words for feature, words in wanted.items() if feature not in arch.features]:
+            yield Finding("note", "card", f"{arch.family} has no {' and no '.join(lacks)}")

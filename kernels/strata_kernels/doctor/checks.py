@@ -1,0 +1,156 @@
+"""The checks: each looks at one GPU and one part of the environment. None imports what it examines."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from strata_kernels.audit.installed import read_installed
+from strata_kernels.audit.packages import known_packages
+from strata_kernels.audit.subjects import Subject
+from strata_kernels.audit.verdicts import Status, describe_driver, why_driver_cannot_drive
+from strata_kernels.discovery import SHIPPED, Installed, find_installed, installed_projects
+from strata_kernels.doctor.advice import card_findings, torch_fix
+from strata_kernels.doctor.findings import Finding, Fix, Level
+from strata_kernels.doctor.machine import Machine
+from strata_kernels.driver import Device
+from strata_kernels.entries import Library, Variant
+from strata_kernels.inspection import inspect_cell
+from strata_kernels.selection import Selection, choose_cell
+from strata_matrix import CUDAS, Version, arch_for, driver_branch
+
+
+class Environment(NamedTuple):
+    """What is installed, read once for all GPUs."""
+
+    torch: Subject | None
+    caches: tuple[Installed, ...]
+    backends: dict[str, Subject | None]
+
+    @classmethod
+    def read(cls) -> "Environment":
+        # The users of another project's kernels need none of ours.
+        found = [cache for cache in map(find_installed, installed_projects()) if cache.manifests or cache.unreadable]
+        backends = [package.name for package in known_packages() if package.is_backend]
+        return cls(
+            read_installed("torch", with_optional=False),
+            tuple(found or [find_installed(SHIPPED)]),
+            {name: read_installed(name, with_optional=False) for name in backends},
+        )
+
+    def inventory(self) -> Iterator[tuple[str, str]]:
+        yield "torch", _describe(self.torch)
+        for cache in self.caches:
+            cells = [f"{manifest.cell} {manifest.version}" for manifest in cache.manifests]
+            cells += [f"{cell} (unreadable)" for cell in cache.unreadable]
+            yield cache.project, ", ".join(cells) or "no wheel of kernels is installed"
+        yield from ((name, _describe(subject)) for name, subject in self.backends.items())
+
+
+def _describe(subject: Subject | None) -> str:
+    if not subject:
+        return "not installed"
+    cuda = f", for CUDA {subject.torch_cuda}" if subject.package.name == "torch" and subject.torch_cuda else ""
+    return (subject.version or "installed") + cuda
+
+
+def examine(gpu: Device, machine: Machine, environment: Environment) -> list[Finding]:
+    return [
+        *_check_driver(gpu, machine.driver),
+        *card_findings(gpu.number, gpu.name if machine.is_local else None),
+        _check_torch(environment.torch, gpu, machine),
+        *(_check_cache(cache, gpu, machine, environment.torch) for cache in environment.caches),
+        *(_check_backend(subject, gpu, machine) for subject in environment.backends.values() if subject),
+    ]
+
+
+def _check_driver(gpu: Device, driver: Version | None) -> Iterator[Finding]:
+    arch = arch_for(gpu.number)
+    if not (arch and driver):
+        return
+    if reason := why_driver_cannot_drive(gpu.number, driver):
+        yield Finding("problem", "driver", reason, Fix(f"Install {describe_driver(arch.first_cuda)}."))
+    if arch.last_cuda:
+        # The branch that came with the next major is the last to drive a card that this major dropped.
+        last = Version(arch.last_cuda.major + 1, 0)
+        text = f"branch {driver_branch(last)} is the last for {arch.family}"
+        if driver > last:
+            yield Finding("problem", "driver", text, Fix(f"Install a driver of branch {driver_branch(last)}."))
+        elif driver == last:
+            yield Finding(
+                "note", "driver", f"{text}. It shows CUDA {last}, but {arch} needs CUDA {last.major - 1} builds"
+            )
+
+
+def _check_torch(torch: Subject | None, gpu: Device, machine: Machine) -> Finding:
+    fix = torch_fix([each.number for each in machine.gpus], machine.driver)
+    if not torch:
+        return Finding("warning", "torch", "not installed; strata_kernels.ops needs it", fix)
+    verdict = torch.judge(gpu.number, machine.driver)
+    if verdict.status is Status.NO:
+        return Finding("problem", "torch", str(verdict), fix)
+    if verdict.status is Status.JIT:
+        return Finding("warning", "torch", f"{verdict}, which makes first launches slow", fix)
+    return Finding("ok" if verdict else "warning", "torch", str(verdict))
+
+
+def _check_cache(cache: Installed, gpu: Device, machine: Machine, torch: Subject | None) -> Finding:
+    # The program that loads the cache will have imported torch, and with it torch's cudart.
+    cudart = torch.torch_cuda.major if torch and torch.torch_cuda else None
+    driver = machine.driver or CUDAS[-1].version
+    choice = choose_cell(cache, gpu, driver, cudart_major=cudart, as_arch=machine.replayed_arch)
+    passed = tuple(f"{cell}: {reason}" for cell, reason in choice.rejected.items())
+    fix = _fix_from(choice.remedy, f"Install the {cache.project} wheel for sm{gpu.number}.") if choice.remedy else None
+    if not (selection := choice.selection):
+        return Finding("problem", cache.project, "no installed wheel serves this GPU", fix, passed)
+
+    chosen = f"{selection.cell} {selection.manifest.version} is chosen"
+    if damage := inspect_cell(selection.manifest.folder):
+        first, *others = damage
+        cause = first.partition(" Run: ")[0] + (f" (and {len(others)} more)" if others else "")
+        reinstall = next((_fix_from(text, f"Reinstall {selection.cell}.") for text in damage if "Run: " in text), None)
+        return Finding(
+            "problem" if reinstall else "warning", cache.project, f"{chosen}, but {cause}", reinstall, passed
+        )
+    how = {"native": "", "fallback": " as a fallback", "replayed": " by STRATA_KERNELS_AS, and its PTX is replayed"}
+    blocked = _blocked_images(selection)
+    level: Level = "warning" if blocked or selection.level != "native" else "ok"
+    return Finding(level, cache.project, chosen + how[selection.level], fix, (*blocked, *passed))
+
+
+def _blocked_images(selection: Selection) -> list[str]:
+    manifest = selection.manifest
+    images: list[Variant | Library] = [*manifest.variants()]
+    images += [library for library in manifest.libraries() if not library.left_out]
+    reasons = [f"{image.label}: {reason}" for image in images if (reason := selection.why_not(image))]
+    return [f"{len(reasons)} of its {len(images)} images cannot run, such as {reasons[0]}"] if reasons else []
+
+
+def _fix_from(remedy: str, purpose: str) -> Fix:
+    """The runtime's errors end in "Run: COMMAND" where one command mends them."""
+    _, has_command, command = remedy.rpartition("Run: ")
+    return Fix(purpose, command) if has_command else Fix(remedy)
+
+
+def _check_backend(subject: Subject, gpu: Device, machine: Machine) -> Finding:
+    name, verdict = subject.package.name, subject.judge(gpu.number, machine.driver)
+    if verdict.status is Status.NO:
+        if subject.errors:
+            pin = f"=={subject.version}" if subject.version else ""
+            fix = Fix(f"Reinstall {name}.", f"pip install --force-reinstall --no-deps {subject.distribution}{pin}")
+        elif subject.judge(gpu.number):
+            fix = Fix(f"Upgrade the NVIDIA driver, or install a build of {name} for an older CUDA.")
+        elif subject._replace(torch_cuda=None).judge(gpu.number, machine.driver):
+            fix = Fix(f"{name} loads its library for torch's CUDA version. Its library for another serves this GPU.")
+        elif any(subject.judge(other.number, machine.driver) for other in machine.gpus):
+            fix = Fix(f"Keep {name} off sm{gpu.number}, with CUDA_VISIBLE_DEVICES or the engine's own setting.")
+        else:
+            purpose = f"If an engine picks {name} because it imports, remove it, or build it for sm{gpu.number}."
+            fix = Fix(purpose, f"pip uninstall {subject.distribution}")
+        return Finding("warning", name, str(verdict), fix)
+    cudarts = {library.binary.cudart_major for library in subject.libraries if library.has_code}
+    if (cuda := subject.torch_cuda) and cudarts and not cudarts & {None, cuda.major}:
+        linked = " or ".join(sorted(map(str, cudarts)))
+        detail = f"it links cudart {linked} and torch brings {cuda.major}, so it imports only where both are installed"
+        return Finding(
+            "warning", name, str(verdict), Fix(f"Install a build of {name} for CUDA {cuda.major}."), (detail,)
+        )
+    return Finding("ok" if verdict else "warning", name, str(verdict))

@@ -1,0 +1,42 @@
+"""The GPUs and driver under examination: this machine's, or those named on the command line."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from strata_kernels import driver as cuda_driver
+from strata_kernels.doctor.findings import Finding, Fix
+from strata_kernels.driver import Device
+from strata_kernels.errors import DriverError
+from strata_matrix import Arch, Version
+
+
+class Machine(NamedTuple):
+    gpus: tuple[Device, ...]
+    driver: Version | None  # None: there is none here, or none was named
+    is_local: bool
+    replayed_arch: Arch | None = None
+    problem: Finding | None = None  # why there are no GPUs
+
+
+def named_machine(archs: Sequence[Arch], driver: Version | None) -> Machine:
+    gpus = (
+        Device(index, arch.family, arch.number, arch.sm_count, arch.shared_limit) for index, arch in enumerate(archs)
+    )
+    return Machine(tuple(gpus), driver, is_local=False)
+
+
+def local_machine(driver: Version | None) -> Machine:
+    """`driver` stands in for the real one."""
+    try:
+        from strata_kernels.cache import replayed_arch
+
+        driver = driver or cuda_driver.driver_version()
+        return Machine(cuda_driver.devices(), driver, True, replayed_arch())
+    except DriverError as error:
+        example = "strata-kernels doctor --arch sm75 --driver 12.4"
+        fix = Fix("To ask about a machine with a GPU, name its arch and driver.", example)
+        problem = Finding("problem", "GPU", str(error), fix)
+    except ImportError as error:
+        fix = Fix("Install the runtime's wheel.", "pip install --force-reinstall --only-binary :all: strata-kernels")
+        problem = Finding("problem", "launcher", f"strata-kernels was installed without it ({error})", fix)
+    return Machine((), driver, True, problem=problem)

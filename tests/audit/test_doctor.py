@@ -1,0 +1,125 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from audit.caches import write_cell
+from strata_kernels import __version__
+from strata_kernels.doctor.advice import card_findings, torch_fix
+from strata_matrix import Version
+
+
+@pytest.fixture
+def doctor(cli):
+    def run(*arguments):
+        result = cli("doctor", "--json", *arguments)
+        report = json.loads(result.out)
+        result.found = {finding["topic"]: finding for finding in report["gpus"][0]["findings"]}
+        result.commands = [fix["command"] for fix in report["fixes"]]
+        return result
+
+    return run
+
+
+@pytest.fixture
+def site(install_torch, samples):
+    """A CUDA 12 torch for sm75 and sm80."""
+    return install_torch("12.8", samples.library("sm_75 sm_80"))
+
+
+def test_a_p100_with_no_sm60_in_torch_names_torch_and_the_build_to_install(cli, site, samples):
+    write_cell(site, samples, "engine", "sm60-cu12")
+    result = cli("doctor", "--arch", "sm60", "--driver", "12.4")
+    (problem,) = [line for line in result.out.splitlines() if line.startswith("  problem")]
+    assert result.code == 1
+    assert "torch/lib/libtorch_cuda.so: machine code for sm_75 never runs on an older GPU" in problem
+    assert result.out.endswith('"torch<2.15" --index-url https://download.pytorch.org/whl/cu126\n')
+
+
+def test_a_healthy_machine_exits_0_with_the_cell_of_torchs_cuda(doctor, site, samples):
+    for cell in ("sm75-cu12", "sm75-cu13", "sm80-cu12"):
+        write_cell(site, samples, "engine", cell)
+    result = doctor("--arch", "sm75", "--driver", "580.65")
+    assert (result.code, result.commands) == (0, [])
+    assert result.found["engine"]["text"] == "sm75-cu12 1.0 is chosen"
+    assert "sm75-cu13: sm75-cu12 suits it better" in result.found["engine"]["details"]
+
+
+def test_a_missing_wheel_ends_in_the_command_that_installs_it(doctor, site):
+    result = doctor("--arch", "sm75")
+    assert (result.code, result.commands) == (1, [f'pip install "strata-kernels[sm75]=={__version__}"'])
+
+
+def test_a_fallback_is_a_warning_with_what_does_not_fit(doctor, site, samples):
+    write_cell(site, samples, "engine", "sm80-cu12", shared=150_000)
+    result = doctor("--arch", "sm86")
+    assert (result.code, result.found["engine"]["level"]) == (0, "warning")
+    assert "needs 150000 bytes of shared memory" in result.found["engine"]["details"][0]
+    assert result.commands == ['pip install --upgrade "engine[sm80,sm86]"']
+
+
+@pytest.mark.parametrize("file", ["k.cubin", "manifest.json"])
+def test_a_damaged_cell_is_a_problem_with_the_command_that_reinstalls_it(doctor, site, samples, file):
+    (write_cell(site, samples, "engine", "sm75-cu12") / file).write_bytes(b"junk")
+    result = doctor("--arch", "sm75")
+    assert result.code == 1
+    assert result.commands[0].startswith('pip install --force-reinstall --no-deps "engine-sm75-cu12')
+
+
+def test_a_backend_that_cannot_run_is_a_warning(doctor, site, install, samples):
+    write_cell(site, samples, "engine", "sm75-cu12")
+    install("sgl_kernel", {"sgl_kernel/sm100/common_ops.so": samples.fatbin("sm_80")}, "sglang_kernel")
+    result = doctor("--arch", "sm75")
+    assert (result.code, result.found["sgl-kernel"]["level"]) == (0, "warning")
+    assert result.commands == ["pip uninstall sglang-kernel"]
+
+
+def test_a_backend_for_another_cudart_than_torchs_is_a_warning(doctor, install_torch, install, samples):
+    install_torch("13.0", samples.fatbin("sm_75", 13))
+    install("xformers", {"xformers/_C.so": samples.library("sm_80 compute_80")})
+    assert "links cudart 12 and torch brings 13" in doctor("--arch", "sm80").found["xformers"]["details"][0]
+
+
+def test_a_torch_without_cuda_is_a_problem(doctor, install_torch):
+    install_torch(None)
+    assert doctor("--arch", "sm90").found["torch"]["text"] == "no: it was built without CUDA"
+
+
+@pytest.mark.parametrize(("arch", "driver", "text"), [("sm120", "12.4", "CUDA 12.8"), ("sm61", "590", "branch 580")])
+def test_a_driver_that_cannot_drive_the_card_is_a_problem(doctor, site, arch, driver, text):
+    finding = doctor("--arch", arch, "--driver", driver).found["driver"]
+    assert (finding["level"], text in finding["fix"]["purpose"]) == ("problem", True)
+
+
+def test_it_answers_with_no_torch_and_no_gpu():
+    script = "import sys; sys.modules['torch'] = None; from strata_kernels.cli import main; sys.exit(main())"
+
+    def run(*arguments):
+        command = [sys.executable, "-c", script, "doctor", *arguments]
+        return subprocess.run(command, env={"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True)
+
+    local = run()
+    assert (local.returncode, local.stderr, "\nNo GPU\n" in local.stdout) == (1, "", True)
+    assert "not installed; strata_kernels.ops needs it" in run("--arch", "sm80").stdout
+
+
+@pytest.mark.parametrize(
+    ("gpus", "driver", "build"),
+    [([70], "13.0", "cu126"), ([89], "13.0", "cu130"), ([89], "12.4", "cu126"), ([120], "12.8", "cu128")],
+)
+def test_the_torch_advised_serves_the_card_and_loads_on_the_driver(gpus, driver, build):
+    assert torch_fix(gpus, Version.parse(driver)).command.endswith(build)
+
+
+def test_no_torch_is_advised_where_none_serves_every_card():
+    assert torch_fix([61, 120], None).command is None
+
+
+@pytest.mark.parametrize(
+    ("name", "warned"),
+    [("NVIDIA GeForce GTX 1660 SUPER", True), ("Quadro T1000", True), ("Tesla T4", False), ("Quadro RTX 4000", False)],
+)
+def test_a_turing_card_without_tensor_cores_is_warned_of(name, warned):
+    warnings = [finding.text for finding in card_findings(75, name) if finding.level == "warning"]
+    assert any("no tensor cores" in text for text in warnings) == warned

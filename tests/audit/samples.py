@@ -1,12 +1,13 @@
 """Real binaries for the tests, compiled on first use by the locked nvcc 12.9 and 13.0."""
 
 import subprocess
+import zlib
 from pathlib import Path
 
 from strata_matrix import find_cell
 
 KERNEL = 'extern "C" __attribute__((global)) void NAME(int* out) { *out = 7; }\n'
-# Parsing the header that nvcc includes by itself takes most of a compile, and KERNEL alone needs none of it.
+# Parsing the header that nvcc includes by itself takes most of a compile, and only LAUNCH needs it.
 NO_RUNTIME_HEADER = "-D__CUDA_RUNTIME_H__"
 LAUNCH = """
 extern "C" int launch_NAME() {
@@ -37,8 +38,9 @@ class Samples:
     def __init__(self, folder):
         self.folder = Path(folder)
 
-    def fatbin(self, codes, cuda=12, *flags):
-        return self._compile("fatbin", "first", KERNEL, cuda, ["-fatbin", *gencode(codes), *flags])
+    def fatbin(self, codes, cuda=12, *flags, source=KERNEL):
+        name = "first" if source == KERNEL else f"other{zlib.crc32(source.encode())}"
+        return self._compile("fatbin", name, source, cuda, ["-fatbin", *gencode(codes), *flags])
 
     def cubin(self, target, cuda=12):
         ptx = self.ptx(target, cuda)
@@ -69,7 +71,7 @@ class Samples:
         if not out.exists():
             source = out.with_suffix(".cu")
             source.write_text(text.replace("NAME", kernel))
-            self._nvcc(cuda, [*flags, *[NO_RUNTIME_HEADER] * (text == KERNEL), source, "-o", out])
+            self._nvcc(cuda, [*flags, *[NO_RUNTIME_HEADER] * (LAUNCH not in text), source, "-o", out])
         return out
 
     def _path(self, suffix, cuda, words):

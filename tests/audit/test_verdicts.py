@@ -67,7 +67,14 @@ def test_the_stub_of_the_device_link_does_not_count(samples):
     assert [judge(path, gpu).status for gpu in (52, 80, 90)] == ["no", "yes", "jit"]
 
 
-def test_separately_compiled_code_is_relinked_only_if_every_input_has_ptx(samples):
+def test_separately_compiled_code_is_relinked_from_the_inputs_that_have_ptx(samples):
     assert judge(samples.library("sm_80 compute_80", rdc=True), 90).status == "jit"
     assert judge(samples.library("sm_80 compute_80", rdc=True), 90, "12.4").status == "no"
-    assert judge(samples.library("sm_80 compute_80", "sm_80", rdc=True), 90).status == "no"
+    assert judge(samples.library("sm_80 compute_80", "sm_80", rdc=True), 90).reason.startswith("1 of 2 fatbins run")
+
+
+def test_a_source_file_with_no_device_code_does_not_count(samples, tmp_path):
+    path = tmp_path / "both.fatbin"
+    path.write_bytes(samples.fatbin("sm_80").read_bytes() + samples.fatbin("sm_75", source="").read_bytes())
+    assert [judge(path, gpu).status for gpu in (75, 80)] == ["no", "yes"]
+    assert judge(samples.fatbin("sm_75", source="__attribute__((device)) int table[4];"), 75).status == "yes"

@@ -72,25 +72,14 @@ def judge_binary(binary: Binary, gpu: int, driver: Version | None = None) -> Ver
     if reason := why_driver_cannot_drive(gpu, driver) or _why_driver_is_too_old(binary, driver):
         return Verdict(Status.NO, reason)
 
-    relinked = _relink(binary, gpu, driver)
-    used: set[Image] = set()
-    unserved = []
-    for fatbin in fatbins:
-        if image := _pick(fatbin, gpu, driver):
-            used.add(image)
-        elif fatbin.stage == "linked" and relinked:
-            used |= relinked
-        else:
-            unserved.append(fatbin)
-
+    fatbins = _after_relink(fatbins, binary, gpu, driver)
+    picks = [_pick(fatbin, gpu, driver) for fatbin in fatbins]
+    unserved = [fatbin for fatbin, image in zip(fatbins, picks, strict=True) if not image]
     if not unserved:
-        return _served_by(used, gpu)
+        return _served_by(set(filter(None, picks)), gpu)
     missing = {image for fatbin in unserved for image in fatbin.images}
     if not missing:
         return Verdict(Status.UNKNOWN, "some of its code is neither machine code nor PTX (LTO IR, perhaps)")
-    if any(fatbin.stage == "linked" for fatbin in unserved):
-        inputs = (fatbin for fatbin in binary.fatbins if fatbin.stage == "relocatable")
-        missing |= {image for fatbin in inputs if not _pick(fatbin, gpu, driver) for image in fatbin.images}
     why = _explain(missing, gpu, driver)
     if len(unserved) == len(fatbins):
         return Verdict(Status.NO, why)
@@ -123,10 +112,11 @@ def _pick(fatbin: Fatbin, gpu: int, driver: Version | None) -> Image | None:
     return max(usable, key=lambda image: (image.kind == "cubin", image.target), default=None)
 
 
-def _relink(binary: Binary, gpu: int, driver: Version | None) -> set[Image]:
-    """Where linked code does not fit, the driver links its inputs anew. That takes an image from every one."""
-    picks = [_pick(fatbin, gpu, driver) for fatbin in binary.fatbins if fatbin.stage == "relocatable"]
-    return set(filter(None, picks)) if all(picks) else set()
+def _after_relink(fatbins: list[Fatbin], binary: Binary, gpu: int, driver: Version | None) -> list[Fatbin]:
+    """Where linked code does not fit, the driver links its inputs anew, and leaves out those that do not fit either."""
+    kept = [fatbin for fatbin in fatbins if fatbin.stage != "linked" or _pick(fatbin, gpu, driver)]
+    inputs = [fatbin for fatbin in binary.fatbins if fatbin.stage == "relocatable" and fatbin.images]
+    return kept + inputs if inputs and len(kept) < len(fatbins) else fatbins
 
 
 def _served_by(used: set[Image], gpu: int) -> Verdict:

@@ -33,7 +33,8 @@ class Fatbin(NamedTuple):
     """Builds of the same code, of which the driver loads one. A bare cubin or PTX file counts as a fatbin of one.
 
     With separate compilation (`-rdc`) each source file leaves a "relocatable" fatbin, and nvcc's device link joins
-    them into a "linked" one. nvcc runs that link even with nothing to join, and so leaves a "stub" with no kernels.
+    them into a "linked" one. A "stub" holds nothing to run: nvcc leaves one for a source file of host code alone, and
+    one for the device link, which it runs even with nothing to join.
     """
 
     images: tuple[Image, ...]

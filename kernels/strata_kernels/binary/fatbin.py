@@ -16,6 +16,7 @@ _PTX, _CUBIN = 1, 2
 _LZ4, _ZSTD, _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x2000, 0x8000, 0x100000, 0x200000
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _MOST_PADDING = 256
+_LARGEST_EMPTY_CUBIN = 4096
 _MOST_ENTRIES = 250_000  # cuBLASLt, among the largest libraries, has a few thousand
 
 # Cubins for sm100 and up have a longer header, with a copy of their compatibility records. CUDA 13 puts this one first.
@@ -44,17 +45,29 @@ def read_fatbins(section: Window) -> Iterator[tuple[int, Fatbin]]:
 
 def _read_entries(body: Window, allowance: int) -> Fatbin:
     entries: list[Image | None] = []
+    cubins_are_empty = []
     offset = 0
     while len(entries) < allowance:
         if offset == body.size:
-            return Fatbin(tuple(filter(None, entries)), other_entries=entries.count(None))
-        image, size = _read_entry(body, offset)
+            is_stub = bool(cubins_are_empty) and all(cubins_are_empty)
+            return Fatbin(tuple(filter(None, entries)), "stub" if is_stub else "whole", entries.count(None))
+        image, payload = _read_entry(body, offset)
         entries.append(image)
-        offset += size
+        if image and image.kind == "cubin":
+            cubins_are_empty.append(not image.compressed and _is_empty(payload))
+        offset = payload.start + payload.size - body.start
     raise FormatError(f"it has over {_MOST_ENTRIES} fatbin entries")
 
 
-def _read_entry(body: Window, offset: int) -> tuple[Image | None, int]:
+def _is_empty(cubin: Window) -> bool:
+    """Whether it has no section of code or of variables, as when a .cu file holds only host code."""
+    if cubin.size > _LARGEST_EMPTY_CUBIN:
+        return False
+    data = cubin.peek(0, cubin.size)
+    return b".symtab" in data and not any(name in data for name in (b".text.", b".nv.global", b".nv.constant"))
+
+
+def _read_entry(body: Window, offset: int) -> tuple[Image | None, Window]:
     fields = _ENTRY.unpack(body.read(offset, _ENTRY.size, "a fatbin entry"))
     kind, header_size, size, compressed_size, minor, major, number, flags = fields
     where = f"the fatbin entry at byte {body.start + offset}"
@@ -62,7 +75,7 @@ def _read_entry(body: Window, offset: int) -> tuple[Image | None, int]:
     if header_size < _ENTRY.size or compressed_size > size or not kind:
         raise FormatError(f"{where} has an impossible header")
     if kind not in (_PTX, _CUBIN):
-        return None, header_size + size
+        return None, payload
     if not (size and 10 <= number < 1000 and 0 < major < 100 and minor < 100):
         raise FormatError(f"{where} has an impossible header")
 
@@ -74,9 +87,9 @@ def _read_entry(body: Window, offset: int) -> tuple[Image | None, int]:
 
     target = Target(number, "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else "")
     if kind == _PTX:
-        return Image("ptx", target, Version(major, minor), compression), header_size + size
+        return Image("ptx", target, Version(major, minor), compression), payload
     if number < _FIRST_ARCH_WITH_RECORDS:
         by_cuda_13 = minor >= 8  # the cubin's ELF ABI version, which CUDA 12 left at 7 for these archs
     else:
         by_cuda_13 = header_size > _RECORDS_AT and body.peek(offset + _RECORDS_AT, 3) == _CUDA_13_RECORD
-    return Image("cubin", target, None, compression, 13 if by_cuda_13 else None), header_size + size
+    return Image("cubin", target, None, compression, 13 if by_cuda_13 else None), payload

@@ -17,7 +17,8 @@ def read_library(elf: Elf) -> Binary:
     """The fatbins come in cuobjdump's order: those that are loaded, then the device link's inputs."""
     fatbins, link_inputs = [], []
     if section := elf.section(_RELOCATABLE):
-        link_inputs = [fatbin._replace(stage="relocatable") for _, fatbin in read_fatbins(section)]
+        found = (fatbin for _, fatbin in read_fatbins(section))
+        link_inputs = [fatbin if fatbin.stage == "stub" else fatbin._replace(stage="relocatable") for fatbin in found]
     if section := elf.section(_LOADED):
         linked, base = _linked_addresses(elf), elf.address(_LOADED)
         for offset, fatbin in read_fatbins(section):

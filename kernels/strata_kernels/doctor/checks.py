@@ -143,7 +143,7 @@ def _check_backend(subject: Subject, gpu: Device, machine: Machine) -> Finding:
         elif any(subject.judge(other.number, machine.driver) for other in machine.gpus):
             fix = Fix(f"Keep {name} off sm{gpu.number}, with CUDA_VISIBLE_DEVICES or the engine's own setting.")
         else:
-            purpose = f"If an engine picks {name} because it imports, remove it, or build it for sm{gpu.number}."
+            purpose = f"If an engine picks {name} because it imports, remove it."
             fix = Fix(purpose, f"pip uninstall {subject.distribution}")
         return Finding("warning", name, str(verdict), fix)
     cudarts = {library.binary.cudart_major for library in subject.libraries if library.has_code}

@@ -25,6 +25,7 @@ def conda_specs(platform: Platform) -> dict[str, list[str]]:
         pin = f"cuda-version={cuda.version}"
         specs[f"cuda-{cuda.version}"] = [pin, "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cuobjdump", "cuda-nvdisasm"]
         specs[f"cublas-{cuda.version}"] = [pin, "libcublas-dev"]
+        specs[f"driver-{cuda.version}"] = [pin, f"cuda-driver-dev_{platform.conda_subdir}"]
     return specs
 
 

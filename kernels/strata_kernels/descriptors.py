@@ -9,9 +9,8 @@ from strata_kernels import _launcher
 from strata_kernels.driver import current_stream
 from strata_kernels.entries import Variant
 from strata_kernels.errors import LaunchError
-from strata_kernels.loading import layout_code, make_plan
 from strata_kernels.selection import Selection
-from strata_kernels.signature import leaves
+from strata_kernels.signature import descriptor_rank, leaves
 from strata_matrix import Version
 
 # Triton's metadata numbers three element types as the device does, which is not as CUtensorMapDataType does.
@@ -41,21 +40,11 @@ class Descriptor:
 
 
 class ExpandingLaunch:
-    def __init__(self, selection: Selection, variant: Variant) -> None:
-        self._selection, self._variant, self._settings = selection, variant, variant.settings
-        self._specs = [(name, leaf) for name, spec in variant.signature.items() for leaf in leaves(spec)]
-        self._ranks = [spec.count(",") + 1 if layout_code(spec) == "D" else 0 for _, spec in self._specs]
-        slots = [
-            (name, code)
-            for (name, spec), rank in zip(self._specs, self._ranks, strict=True)
-            for code in (self._descriptor_layout(rank) if rank else layout_code(spec))
+    def __init__(self, selection: Selection, variant: Variant, plan: _launcher.Plan) -> None:
+        self._selection, self._variant, self._settings, self._plan = selection, variant, variant.settings, plan
+        self._ranks = [
+            (name, descriptor_rank(leaf)) for name, spec in variant.signature.items() for leaf in leaves(spec)
         ]
-        # Scratch is the first of the hidden parameters.
-        scratch = [("the scratch buffer", "P")] if variant.scratch[0] else []
-        self._plan = make_plan(selection, variant, slots + scratch, variant.hidden_parameters - len(scratch))
-
-    def _descriptor_layout(self, rank: int) -> str:
-        return ("M" if self._variant.descriptors else "P" + "qq" * rank + "??") + "i" * rank + "q" * rank
 
     def __call__(self, grid: Any, bound: dict[str, Any]) -> None:
         if callable(grid):
@@ -63,7 +52,7 @@ class ExpandingLaunch:
         given = [leaf for name in self._variant.signature for leaf in leaves(bound[name])]
         encodings = iter(self._variant.descriptors)
         values = []
-        for (name, _), rank, value in zip(self._specs, self._ranks, given, strict=True):
+        for (name, rank), value in zip(self._ranks, given, strict=True):
             values += self._expand(name, rank, value, next(encodings, None)) if rank else [value]
         if self._variant.scratch[0]:
             values.append(self._scratch(math.prod(grid) * self._settings["num_ctas"] * self._variant.scratch[0]))
@@ -97,10 +86,10 @@ class ExpandingLaunch:
 
     def _scratch(self, size: int) -> Any:
         ordinal = self._selection.device.ordinal
-        allocation = sys.modules.get("triton.runtime._allocation")
+        allocation: Any = sys.modules.get("triton.runtime._allocation")
         allocator = allocation and allocation._allocator.get()
         if allocation and not isinstance(allocator, allocation.NullAllocator):
-            return allocator(size, self._variant.scratch[1], current_stream(ordinal))  # type: ignore[misc]
+            return allocator(size, self._variant.scratch[1], current_stream(ordinal))
         import torch
 
         return torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", ordinal))

@@ -74,11 +74,17 @@ def device_ordinal(which: object = None) -> int:
         raise DriverError(f"{which!r} is not a CUDA device. Pass an index, 'cuda:0' or a torch.device on a GPU.")
     if ordinal:
         return int(ordinal)
-    if torch := _running_torch():
-        return int(torch.cuda.current_device())
+    if (current := torch_device()) is not None:
+        return current
     from strata_kernels import _launcher
 
     return _launcher.current_device()
+
+
+def torch_device() -> int | None:
+    """torch's current device, if torch has started CUDA."""
+    torch = _running_torch()
+    return int(torch.cuda.current_device()) if torch else None
 
 
 def current_stream(ordinal: int) -> int:

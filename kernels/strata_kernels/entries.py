@@ -1,8 +1,10 @@
 """What a manifest holds: kernels, their variants, CUDA libraries, and what was left out."""
 
+import hashlib
+import re
 from typing import Any, NamedTuple
 
-from strata_kernels.signature import Spec, canonical
+from strata_kernels.signature import Spec, canonical, without_hints
 
 # Triton's launch options that we support, with the values that they have when a call leaves them out.
 OPTIONS: dict[str, Any] = {
@@ -38,6 +40,12 @@ def same(left: Any, right: Any) -> bool:
     if type(left) is not type(right):
         return False
     return canonical(left) == canonical(right) if isinstance(left, list | dict | float) else bool(left == right)
+
+
+def tuning_id(kernel: str, constants: dict[str, Any], signature: dict[str, Spec], key: dict[str, Any]) -> str:
+    """Names the launches that share a best config. Hints and descriptors' blocks don't count."""
+    types = re.sub(r"\[[\d,]*\]>", ">", canonical({name: without_hints(spec) for name, spec in signature.items()}))
+    return hashlib.sha256(canonical([kernel, constants, types, key]).encode()).hexdigest()[:16]
 
 
 class KernelEntry(NamedTuple):

@@ -74,7 +74,9 @@ def open_library(selection: Selection, library: Library) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(path)
     except OSError as error:
-        raise CacheError(f"{library.label} does not load: {error}. Import the package that provides it first.") from error
+        raise CacheError(
+            f"{library.label} does not load: {error}. Import the package that provides it first."
+        ) from error
 
 
 def load_kernels(selection: Selection, library: Library, opened: ctypes.CDLL) -> None:

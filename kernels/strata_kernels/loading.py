@@ -7,7 +7,7 @@ from strata_kernels import _launcher
 from strata_kernels.entries import Variant
 from strata_kernels.errors import LaunchError
 from strata_kernels.selection import Selection
-from strata_kernels.signature import FLOATS, INTEGERS, NOT_ON_GPU, Spec, device_of, leaves
+from strata_kernels.signature import NOT_ON_GPU, descriptor_rank, device_of, leaves, parameter_layout
 
 Target = _launcher.Plan | Callable[[Any, dict[str, Any]], None]
 
@@ -23,7 +23,9 @@ def check_devices(kernel: str, values: dict[str, Any]) -> None:
             if device == NOT_ON_GPU:
                 place = getattr(leaf, "device", "the host")
                 raise LaunchError(f"{kernel}: {name} has no memory on a GPU (it is on {place}). Move it to one.")
-            if device >= 0 and (first := first or (name, device))[1] != device:
+            if device >= 0 and first is None:
+                first = name, device
+            elif device >= 0 and first and first[1] != device:
                 raise LaunchError(
                     f"{kernel}: {first[0]} is on GPU {first[1]} and {name} is on GPU {device}. Move them to one device."
                 )
@@ -39,17 +41,15 @@ def load_function(selection: Selection, variant: Variant) -> tuple[int, int]:
     return _functions[key]
 
 
-def layout_code(spec: Spec) -> str:
-    """How the launcher packs one value. "-" is a value that the compiler folded in."""
-    if not isinstance(spec, str) or spec == "none" or spec.endswith(":1"):
-        return "-"
-    kind = spec.partition(":")[0]
-    return "P" if kind[0] == "*" else INTEGERS.get(kind) or FLOATS.get(kind) or "D"
-
-
-def make_plan(selection: Selection, variant: Variant, slots: list[tuple[str, str]], hidden: int) -> _launcher.Plan:
-    """`slots` gives the name and layout code of each value that a launch will pass."""
-    settings = variant.settings
+def make_plan(selection: Selection, variant: Variant) -> _launcher.Plan:
+    encoded, settings = bool(variant.descriptors), variant.settings
+    slots = [
+        (name, code)
+        for name, spec in variant.signature.items()
+        for leaf in leaves(spec)
+        for code in parameter_layout(leaf, encoded)
+    ]
+    scratch = [("the scratch buffer", "P")] if variant.scratch[0] else []  # the first of the hidden parameters
     return _launcher.Plan(
         variant.label,
         selection.device.ordinal,
@@ -57,9 +57,9 @@ def make_plan(selection: Selection, variant: Variant, slots: list[tuple[str, str
         threads=variant.threads,
         shared=variant.shared,
         ctas=settings["num_ctas"],
-        layout="".join(code for _, code in slots).encode(),
-        names=tuple(name for name, _ in slots),
-        hidden=hidden,
+        layout="".join(code for _, code in slots + scratch).encode(),
+        names=tuple(name for name, _ in slots + scratch),
+        hidden=variant.hidden_parameters - len(scratch),
         config=settings,
         dependent=settings["launch_pdl"],
         cooperative=settings["launch_cooperative_grid"],
@@ -67,9 +67,9 @@ def make_plan(selection: Selection, variant: Variant, slots: list[tuple[str, str
 
 
 def launch_target(selection: Selection, variant: Variant) -> Target:
-    slots = [(name, layout_code(leaf)) for name, spec in variant.signature.items() for leaf in leaves(spec)]
-    if variant.scratch[0] or any(code == "D" for _, code in slots):
+    plan = make_plan(selection, variant)
+    if variant.scratch[0] or any(map(descriptor_rank, leaves(list(variant.signature.values())))):
         from strata_kernels.descriptors import ExpandingLaunch
 
-        return ExpandingLaunch(selection, variant)
-    return make_plan(selection, variant, slots, variant.hidden_parameters)
+        return ExpandingLaunch(selection, variant, plan)
+    return plan

@@ -1,8 +1,8 @@
 """A cache's manifest.json, read and written.
 
-It is plain JSON, laid out so that a launch reads only the lines that it needs: a header on the first line, then sections
-of one row a line, sorted by key and found by bisection. Start-up therefore costs the same for any number of variants.
-Each line ends with its own checksum.
+It is plain JSON, laid out so that a launch reads only the lines that it needs: a header on the first line, then
+sections of one row a line, sorted by key and found by bisection. Start-up therefore costs the same for any number of
+variants. Each line ends with its own checksum.
 """
 
 import hashlib
@@ -60,8 +60,10 @@ class Manifest:
                 raise ValueError("it has the wrong length")
             self.project, self.version, self.toolchain = header["project"], header["version"], header["toolchain"]
             self._sections: dict[str, list[int]] = header["sections"]
+            if not all(0 <= start <= end <= header["size"] for start, end in self._sections.values()):
+                raise ValueError("a section lies outside the file")
             cell = find_cell(header["cell"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise self._damaged(FILE_NAME, error) from error
         if not cell:
             raise CacheError(

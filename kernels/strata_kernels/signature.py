@@ -157,6 +157,21 @@ def leaves(spec: Any) -> Iterator[Any]:
         yield spec
 
 
+def descriptor_rank(spec: Spec) -> int:
+    return spec.count(",") + 1 if isinstance(spec, str) and spec.startswith("tensordesc") else 0
+
+
+def parameter_layout(spec: Spec, tensor_maps: bool) -> str:
+    """The launcher's code for each parameter that one value becomes. "-" is a value that the compiler folded in."""
+    if not isinstance(spec, str) or spec == "none" or spec.endswith(":1"):
+        return "-"
+    if rank := descriptor_rank(spec):
+        # A tensor map, or without a copy engine its pointer, geometry and two flags; then its shape and strides.
+        return ("M" if tensor_maps else "P" + "qq" * rank + "??") + "i" * rank + "q" * rank
+    kind = spec.partition(":")[0]
+    return "P" if kind[0] == "*" else INTEGERS.get(kind) or FLOATS[kind]
+
+
 def without_hints(spec: Spec) -> Spec:
     if isinstance(spec, list):
         return [without_hints(item) for item in spec]

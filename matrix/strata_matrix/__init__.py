@@ -18,7 +18,7 @@ from strata_matrix.cells import (
     find_cell,
     why_no_cell,
 )
-from strata_matrix.targets import Target, driver_branch, parse_driver, ptx_driver_floor
+from strata_matrix.targets import Target, driver_branch, newest_ptx, parse_driver, ptx_driver_floor
 
 __all__ = [
     "ARCHS",
@@ -37,6 +37,7 @@ __all__ = [
     "cells_for",
     "driver_branch",
     "find_cell",
+    "newest_ptx",
     "parse_archs",
     "parse_driver",
     "ptx_driver_floor",

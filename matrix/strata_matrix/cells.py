@@ -42,12 +42,19 @@ class Platform(NamedTuple):
 
 class Cuda(NamedTuple):
     version: Version
-    cudart_package: str
-    cudart_folder: str
 
     @property
     def major(self) -> int:
         return self.version.major
+
+    @property
+    def libraries(self) -> dict[str, dict[str, str | None]]:
+        """For each of NVIDIA's libraries: the locked component to link against, and the package to run with."""
+        return dict(next(row["libraries"] for row in DATA["cuda"] if row["version"] == str(self.version)))
+
+    @property
+    def cudart_package(self) -> str:
+        return str(self.libraries["cudart"]["package"])
 
 
 class Arch(NamedTuple):
@@ -107,7 +114,7 @@ class Cell(NamedTuple):
 
 
 def _read_arch(row: dict[str, Any]) -> Arch:
-    fields = dict(row, features=frozenset(row["features"]))
+    fields: dict[str, Any] = dict(row, features=frozenset(row["features"]))
     for key in ("first_cuda", "last_cuda", "ptx"):
         fields[key] = row[key] and Version.parse(row[key])
     return Arch(shared_limit=fields.pop("shared_kib") * 1024, **fields)
@@ -126,7 +133,7 @@ def why_no_cell(arch: Arch, cuda: Cuda) -> str | None:
 
 CURRENT_TRITON: str = DATA["triton"]["current"]
 PLATFORMS = {row["name"]: Platform(**row) for row in DATA["platforms"]}
-CUDAS = tuple(Cuda(**dict(row, version=Version.parse(row["version"]))) for row in DATA["cuda"])
+CUDAS = tuple(Cuda(Version.parse(row["version"])) for row in DATA["cuda"])
 ARCHS = tuple(map(_read_arch, DATA["archs"]))
 CELLS = tuple(Cell(arch, cuda) for arch in ARCHS for cuda in CUDAS if not why_no_cell(arch, cuda))
 

@@ -42,6 +42,11 @@ def ptx_driver_floor(ptx: Version) -> Version:
     return Version.parse(listed) if listed else Version(ptx.major + 4, ptx.minor)
 
 
+def newest_ptx(cuda: Version) -> Version:
+    """The newest PTX version that this CUDA's ptxas is known to take."""
+    return max(Version.parse(ptx) for ptx, since in DATA["ptx"].items() if Version.parse(since) <= cuda)
+
+
 def driver_branch(cuda: Version) -> int | None:
     """The first driver branch that supports this CUDA version (580 for 13.0), if it is known."""
     return next((branch for text, branch in DATA["drivers"].items() if Version.parse(text) >= cuda), None)

@@ -26,6 +26,10 @@ class HostCompiler:
     def component(self) -> Component:
         return Component("host", self.platform)
 
+    @property
+    def version(self) -> str:
+        return self.component.version_of(f"gcc_impl_{self.platform.conda_subdir}")
+
     def tool(self, name: str) -> Path:
         return self.component.install() / "bin" / f"{self.platform.host_triple}-{name}"
 
@@ -58,7 +62,8 @@ class LockedPython:
 @dataclass(frozen=True)
 class CudaToolchain:
     platform: Platform
-    version: Version
+    cuda: Version  # the cell's, which names its locked components
+    version: Version  # nvcc's: another only where the user brings their own
     release: str  # as nvcc prints it: 12.9.86
     identity: str
     own_home: Path | None = None
@@ -69,7 +74,7 @@ class CudaToolchain:
 
     @property
     def home(self) -> Path:
-        return self.own_home or Component(f"cuda-{self.version}", self.platform).install()
+        return self.own_home or Component(f"cuda-{self.cuda}", self.platform).install()
 
     @property
     def env(self) -> dict[str, str]:
@@ -83,7 +88,7 @@ class CudaToolchain:
 
     def target_folder(self, library: str | None = None) -> Path:
         """The folder with `include` and `lib`, of CUDA itself or of a library that is locked apart from it."""
-        home = Component(f"{library}-{self.version}", self.platform).install() if library else None
+        home = Component(f"{library}-{self.cuda}", self.platform).install() if library else None
         folder = (home or self.home) / "targets" / self.platform.cuda_target
         return folder if folder.is_dir() else self.home
 
@@ -93,8 +98,9 @@ def cuda_toolchain(cell: Cell) -> CudaToolchain:
     variable = f"STRATA_BUILD_CUDA{cell.cuda.major}_HOME"
     if not (home := os.environ.get(variable)):
         locked = Component(f"cuda-{cell.cuda.version}", cell.platform)
-        return CudaToolchain(cell.platform, cell.cuda.version, locked.version_of("cuda-nvcc-tools"), locked.identity)
-    own = _own_cuda(variable, Path(home).expanduser().absolute(), cell.platform)
+        release = locked.version_of("cuda-nvcc-tools")
+        return CudaToolchain(cell.platform, cell.cuda.version, cell.cuda.version, release, locked.identity)
+    own = _own_cuda(variable, Path(home).expanduser().absolute(), cell)
     if own.version.major != cell.cuda.major or own.version < cell.arch.first_cuda:
         raise InputError(
             f"{variable} holds CUDA {own.version}, and {cell} needs {cell.driver_floor} or a later "
@@ -104,7 +110,7 @@ def cuda_toolchain(cell: Cell) -> CudaToolchain:
 
 
 @functools.cache
-def _own_cuda(variable: str, home: Path, platform: Platform) -> CudaToolchain:
+def _own_cuda(variable: str, home: Path, cell: Cell) -> CudaToolchain:
     try:
         banner = subprocess.run([home / "bin/nvcc", "--version"], capture_output=True, text=True).stdout
         digest = hashlib.sha256(banner.encode() + (home / "bin/ptxas").read_bytes()).hexdigest()
@@ -114,4 +120,6 @@ def _own_cuda(variable: str, home: Path, platform: Platform) -> CudaToolchain:
         ) from error
     if not (release := re.search(r", V((\d+\.\d+)\.\d+)", banner)):
         raise InputError(f"{variable}: {home}/bin/nvcc did not print its version. Correct the variable or unset it.")
-    return CudaToolchain(platform, Version.parse(release[2]), release[1], f"own-cuda-{digest[:12]}", home)
+    return CudaToolchain(
+        cell.platform, cell.cuda.version, Version.parse(release[2]), release[1], f"own-cuda-{digest[:12]}", home
+    )

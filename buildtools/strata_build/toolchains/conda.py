@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import cast
 
 import rattler
 
@@ -12,7 +13,9 @@ import rattler
 CHANNEL = os.environ.get("STRATA_BUILD_CONDA_CHANNEL") or "conda-forge"
 
 
-class Progress(rattler.InstallerReporter):
+class Progress:
+    """rattler skips the callbacks that its reporter lacks."""
+
     def __init__(self, total: int) -> None:
         self.total = total
         self.done = 0
@@ -40,7 +43,7 @@ def main() -> None:
         cache_dir=Path(request["cache"]),
         execute_link_scripts=False,
         show_progress=False,
-        reporter=Progress(len(records)),
+        reporter=cast(rattler.InstallerReporter, Progress(len(records))),
     )
     try:
         asyncio.run(install)

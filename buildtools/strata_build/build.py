@@ -1,0 +1,139 @@
+"""One build, from a project to its wheels: all of them, or none."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+
+from strata_build.compiling.libraries import build_library
+from strata_build.compiling.tools import Outcome, Tools, local_tools
+from strata_build.compiling.variants import build_variant
+from strata_build.errors import BuildError
+from strata_build.files import write_atomically
+from strata_build.planning.plan import Plan, plan_arch
+from strata_build.processes import DEFAULT_TIME_LIMIT
+from strata_build.progress import Progress
+from strata_build.project import SHIPPED_PROJECT, Project
+from strata_build.recording.launches import read_launches
+from strata_build.store import made_by_this_thread
+from strata_build.toolchains import LockedPython, cuda_toolchain
+from strata_build.tuning.winners import read_winners
+from strata_build.wheels.caches import cell_wheel, top_wheel
+from strata_build.wheels.runtime import runtime_wheel
+from strata_build.wheels.setuptools_runner import Wheel
+from strata_kernels import __version__
+from strata_kernels.entries import LeftOut, Library, Variant
+from strata_kernels.manifest import FILE_NAME, write_manifest
+from strata_kernels.signature import canonical
+from strata_matrix import Cell
+
+
+@dataclass(frozen=True)
+class Built:
+    wheels: tuple[Path, ...]
+    warnings: tuple[str, ...]
+    compiled: int
+    cached: int
+
+
+def build_wheels(
+    project: Project, cells: Sequence[Cell], out: Path, *, jobs: int | None = None, time_limit: int = DEFAULT_TIME_LIMIT
+) -> Built:
+    """Raises InputError for a wrong project, and BuildError with every failure of the build."""
+    for cell in cells:
+        cuda_toolchain(cell)  # a wrong STRATA_BUILD_CUDA12_HOME is refused before any work
+    pool = ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0)))
+    try:
+        with local_tools(time_limit) as tools:
+            return _build(project, cells, out, tools, pool)
+    except OSError as error:
+        raise BuildError(
+            f"The build could not use the disk: {error}. Free some space or mend the permissions, and build again. "
+            "The work that was finished is kept."
+        ) from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _build(project: Project, cells: Sequence[Cell], out: Path, tools: Tools, pool: ThreadPoolExecutor) -> Built:
+    launches, winners = read_launches(project.recordings), read_winners(project.tuning)
+    archs = list(dict.fromkeys(cell.arch for cell in cells))
+    planned = pool.map(lambda arch: plan_arch(project, arch, launches, winners, tools.children), archs)
+    plans = dict(zip(archs, planned, strict=True))
+    for cell in cells:
+        plan = plans[cell.arch]
+        variants, libraries = sum(not request.unsupported for request in plan.requests), len(plan.libraries)
+        print(f"{cell}: {variants} Triton variants and {libraries} CUDA libraries to build", file=sys.stderr)
+
+    tasks = {cell: _tasks(project, plans[cell.arch], cell, tools) for cell in cells}
+    futures = {cell: [pool.submit(_noting_work, task) for task in listed] for cell, listed in tasks.items()}
+    progress = Progress(sum(map(len, futures.values())))
+    for future in as_completed(future for listed in futures.values() for future in listed):
+        outcome, compiled = future.result()
+        progress.advance(compiled=compiled, failed=outcome.failure is not None)
+    outcomes = {cell: [future.result()[0] for future in listed] for cell, listed in futures.items()}
+
+    # Both cells of an arch tend to fail alike.
+    every = [outcome for listed in outcomes.values() for outcome in listed]
+    if failures := list(dict.fromkeys(outcome.failure for outcome in every if outcome.failure)):
+        count = "1 failure" if len(failures) == 1 else f"{len(failures)} failures"
+        raise BuildError("\n".join([f"{count}, so no wheel was written:", *(f"- {text}" for text in failures)]))
+    warnings = [text for plan in plans.values() for text in plan.warnings]
+    warnings += [text for outcome in every for text in outcome.warnings]
+
+    packing = [pool.submit(_pack, project, cell, plans[cell.arch], outcomes[cell], tools) for cell in cells]
+    top = runtime_wheel(cells[0].platform, tools) if project.folder == SHIPPED_PROJECT else top_wheel(project, tools)
+    wheels = {out / wheel.name: wheel.data for wheel in (*(future.result() for future in packing), top)}
+    write_atomically(wheels)
+    return Built(tuple(wheels), tuple(dict.fromkeys(warnings)), progress.compiled, progress.cached)
+
+
+def _tasks(project: Project, plan: Plan, cell: Cell, tools: Tools) -> list[Callable[[], Outcome]]:
+    """Libraries first: they take longest."""
+    return [
+        *(functools.partial(build_library, *library, project.folder, cell, tools) for library in plan.libraries),
+        *(functools.partial(build_variant, request, cell, tools) for request in plan.requests),
+    ]
+
+
+def _noting_work(task: Callable[[], Outcome]) -> tuple[Outcome, bool]:
+    """The outcome, and whether anything had to be compiled for it."""
+    before = made_by_this_thread()
+    return task(), made_by_this_thread() > before
+
+
+def _pack(project: Project, cell: Cell, plan: Plan, outcomes: list[Outcome], tools: Tools) -> Wheel:
+    rows = [row for outcome in outcomes for row in outcome.rows]
+    libraries = [row for row in rows if isinstance(row, Library)]
+    toolchain = cuda_toolchain(cell)
+    made_by = {
+        "strata-kernels": __version__,
+        "cuda": f"{toolchain.release} ({toolchain.identity})",
+        "host": f"gcc {toolchain.host.version} ({toolchain.host.component.identity})",
+        "python": LockedPython(cell.platform).component.identity,
+    }
+    manifest = write_manifest(
+        project.name,
+        project.version,
+        cell,
+        made_by,
+        kernels=plan.kernels,
+        variants=_distinct([row for row in rows if isinstance(row, Variant)]),
+        left_out=[row for row in rows if isinstance(row, LeftOut)],
+        libraries=libraries,
+    )
+    files = {name: data for outcome in outcomes for name, data in outcome.files.items()}
+    return cell_wheel(project, cell, files | {FILE_NAME: manifest}, libraries, tools)
+
+
+def _distinct(variants: list[Variant]) -> list[Variant]:
+    """Requests with other lists of configs can end in the same one."""
+    found: dict[str, Variant] = {}
+    for variant in variants:
+        key = canonical([variant.kernel, variant.signature, variant.constants, variant.config])
+        earlier = found.setdefault(key, variant)
+        found[key] = earlier._replace(tuned_for=sorted({*earlier.tuned_for, *variant.tuned_for}))
+    return list(found.values())

@@ -1,0 +1,46 @@
+"""List the cells, and why the others don't exist."""
+
+import argparse
+import json
+
+from strata_build.commands import cuda_major, read_archs
+from strata_matrix import ARCHS, CUDAS, CURRENT_TRITON, Cell, cells_for, why_no_cell
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--arch", action="append", metavar="LIST", help="only these archs")
+    parser.add_argument("--cuda", type=cuda_major, metavar="N", help="only this CUDA major")
+    parser.add_argument("--json", action="store_true")
+
+
+def run(args: argparse.Namespace) -> int:
+    cells_for((), args.cuda)
+    archs = read_archs(args.arch) if args.arch else ARCHS
+    pairs = [Cell(arch, cuda) for arch in archs for cuda in CUDAS if args.cuda in (None, cuda.major)]
+    absent = {pair.name: reason for pair in pairs if (reason := why_no_cell(*pair))}
+    cells = [
+        {
+            "cell": cell.name,
+            "arch": cell.arch.name,
+            "family": cell.arch.family,
+            "cuda": str(cell.cuda.version),
+            "driver_floor": str(cell.driver_floor),
+            "shared_limit": cell.arch.shared_limit,
+            "triton": [version for version in (cell.arch.matmul_triton, CURRENT_TRITON) if version],
+        }
+        for cell in pairs
+        if cell.name not in absent
+    ]
+    if args.json:
+        print(json.dumps({"cells": cells, "absent": absent}, indent=2))
+    else:
+        row = "{cell:<12}{family:<11}{cuda:<6}{driver_floor:<13}{shared_limit:<14}{}"
+        titles = {"cuda": "CUDA", "driver_floor": "driver from", "shared_limit": "shared bytes"}
+        print(row.format("Triton", cell="cell", family="family", **titles))
+        for cell in cells:
+            print(row.format(", ".join(cell["triton"]), **cell))  # type: ignore[arg-type]
+        for name, reason in absent.items():
+            print(f"no {name}: {reason}")
+    if not cells:
+        cells_for(archs, args.cuda)  # refuses, and names the nearest cell
+    return 0

@@ -1,0 +1,1 @@
+"""From exported source and CUDA files to gated images."""

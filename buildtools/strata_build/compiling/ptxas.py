@@ -1,0 +1,68 @@
+"""Assembles PTX with the cell's ptxas, and reads ptxas's reports."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from strata_build.processes import Children, CompileError
+from strata_build.store import Entry, Store, digest, key_of
+from strata_build.toolchains import CudaToolchain
+from strata_kernels.inspection import why_wrong_target
+
+_ERROR = re.compile(r"ptxas.*?(?:, line (\d+); )?(?:error|fatal)\s*: (.*)")
+# Other failures, such as a full disk, may pass, and so are not stored.
+_ABOUT_THE_CODE = re.compile(r"line \d+; |[Rr]egister|too much|Insufficient")
+_NEEDS_ARCH = re.compile(r"(.*) requires \.target sm_(\d+)")
+
+
+def read_resources(report: str) -> dict[str, int]:
+    """The largest figures over every function in a `ptxas -v` report."""
+
+    def largest(pattern: str) -> int:
+        return max(map(int, re.findall(pattern, report)), default=0)
+
+    return {
+        "registers": largest(r"Used (\d+) registers"),
+        "spills": largest(r"(\d+) bytes spill stores"),
+        "static_shared": largest(r"(\d+) bytes smem"),
+    }
+
+
+def assemble(
+    ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain, store: Store, children: Children
+) -> Entry:
+    def make() -> Entry:
+        with tempfile.TemporaryDirectory(prefix="strata-") as name:
+            work = Path(name)
+            (work / "kernel.ptx").write_bytes(ptx)
+            command = [
+                str(toolchain.tool("ptxas")),
+                "-v",
+                *flags,
+                f"--gpu-name={target}",
+                "kernel.ptx",
+                "-o",
+                "k.cubin",
+            ]
+            status, report = children.run(command, cwd=work, env=toolchain.env)
+            if status and _ABOUT_THE_CODE.search(report):
+                return Entry({"error": _explain(report, ptx.decode())})
+            if status:
+                raise CompileError(f"ptxas: {report[-300:].strip()}")
+            if wrong := why_wrong_target(work / "k.cubin", target, {"cubin"}):
+                raise CompileError(f"its cubin {wrong}")
+            return Entry(read_resources(report), (work / "k.cubin").read_bytes())
+
+    return store.produce(key_of("cubin", toolchain.identity, target, flags, digest(ptx)), make)
+
+
+def _explain(report: str, ptx: str) -> str:
+    errors = _ERROR.findall(report)
+    for line, message in errors:
+        if line and (needs := _NEEDS_ARCH.match(message)):
+            opcode = re.search(r"[a-z]\w*(\.[\w:]+)+", ptx.splitlines()[int(line) - 1])
+            what = opcode[0] if opcode else needs[1]
+            if what.startswith(("atom.", "red.")) or re.search(r"\.(acquire|release|relaxed)\b", what):
+                what = f"an atomic ({what})"
+            return f"uses {what}, which needs sm{needs[2]} or later"
+    return "fails in ptxas: " + "; ".join(list(dict.fromkeys(message for _, message in errors))[:3])

@@ -1,0 +1,38 @@
+"""What every step of one build shares."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from strata_build.compiling.triton_jobs import LocalWorkers, TritonRunner
+from strata_build.folders import store_folder
+from strata_build.processes import DEFAULT_TIME_LIMIT, Children
+from strata_build.store import Store
+from strata_kernels.entries import LeftOut, Library, Variant
+
+
+@dataclass(frozen=True)
+class Tools:
+    store: Store
+    children: Children
+    triton: TritonRunner
+
+
+@contextlib.contextmanager
+def local_tools(time_limit: int = DEFAULT_TIME_LIMIT) -> Iterator[Tools]:
+    """No child process outlives the block."""
+    children = Children(time_limit)
+    try:
+        yield Tools(Store(store_folder()), children, LocalWorkers(children))
+    finally:
+        children.stop()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of one request: rows for the manifest and their files, or a failure."""
+
+    rows: tuple[Variant | LeftOut | Library, ...] = ()
+    files: dict[str, bytes] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    failure: str | None = None

@@ -1,0 +1,61 @@
+"""Runs the exporter for one arch."""
+
+import importlib.util
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from strata_build.errors import BuildError
+from strata_build.lending import lend_packages
+from strata_build.planning.requests import Exported
+from strata_build.processes import Children
+from strata_build.project import SHIPPED_PROJECT, Project
+from strata_build.toolchains import LockedPython
+from strata_matrix import CURRENT_TRITON, PLATFORMS, Arch
+
+Wanted = tuple[str, tuple[str, ...]]  # a kernel, and the functions that are passed to it as constants
+Exports = dict[Wanted, Exported | str]  # or why it could not be exported
+
+
+def wanted(function: str, *values: Any) -> Wanted:
+    return function, tuple(sorted(set(_references(list(values)))))
+
+
+def _references(encoded: Any) -> Iterator[str]:
+    if isinstance(encoded, dict):
+        for key, item in encoded.items():
+            yield from [item] if key == "function" and len(encoded) == 1 and ":" in str(item) else _references(item)
+    elif isinstance(encoded, list):
+        for item in encoded:
+            yield from _references(item)
+
+
+def export_kernels(project: Project, arch: Arch, kernels: Iterable[Wanted], children: Children) -> Exports:
+    if not (listed := sorted(set(kernels))):
+        return {}
+    # A project's modules need the environment that they were written for. Without Triton in it, they need none.
+    if project.folder != SHIPPED_PROJECT and importlib.util.find_spec("triton"):
+        python, env = [sys.executable, "-P"], dict(os.environ)
+        env = {
+            name: value for name, value in env.items() if not name.startswith(("TRITON_INTERPRET", "STRATA_KERNELS"))
+        }
+    else:
+        locked = LockedPython(PLATFORMS[arch.platform])
+        python, env = locked.command(), locked.env(CURRENT_TRITON)
+    with tempfile.TemporaryDirectory(prefix="strata-") as name:
+        work = Path(name)
+        inherited = map(os.path.abspath, filter(None, env.get("PYTHONPATH", "").split(os.pathsep)))
+        env |= {"PYTHONPATH": os.pathsep.join([str(lend_packages(work)), *inherited]), "CUDA_VISIBLE_DEVICES": ""}
+        paths = [str(path) for path in (project.folder, *project.import_paths)]
+        request = {"arch": arch.number, "paths": paths, "kernels": listed}
+        (work / "request.json").write_text(json.dumps(request), encoding="utf-8")
+        command = [*python, "-B", "-m", "strata_build.planning.export_child"]
+        status, output = children.run(command, cwd=work, env=env, name=f"Importing the project for {arch}")
+        if status:
+            raise BuildError(f"Exporting the project's kernels for {arch} failed:\n{output[-1500:]}")
+        answers = json.loads((work / "result.json").read_bytes())
+    return {kernel: answer.get("error") or Exported(**answer) for kernel, answer in zip(listed, answers, strict=True)}

@@ -1,0 +1,69 @@
+"""Everything that one arch's cells must hold."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from strata_build.planning.declared import declared_exports, plan_declared
+from strata_build.planning.exporting import export_kernels
+from strata_build.planning.recorded import launches_for, plan_recorded, recorded_exports
+from strata_build.planning.requests import Request
+from strata_build.processes import Children
+from strata_build.project import CudaLibrary, Project
+from strata_build.project.model import MAX_VARIANTS, combinations
+from strata_build.recording.launches import Launch
+from strata_build.tuning.winners import Winner
+from strata_kernels.entries import KernelEntry, tuning_id
+from strata_kernels.signature import canonical
+from strata_matrix import Arch
+
+
+@dataclass(frozen=True)
+class Plan:
+    kernels: tuple[KernelEntry, ...]
+    requests: tuple[Request, ...]
+    libraries: tuple[tuple[CudaLibrary, dict[str, Any]], ...]
+    warnings: tuple[str, ...]
+
+
+def plan_arch(project: Project, arch: Arch, launches: list[Launch], winners: list[Winner], children: Children) -> Plan:
+    launches = launches_for(project, launches, arch)
+    if 2 * len(launches) > MAX_VARIANTS:
+        raise project.error(
+            "cache.launches",
+            f"{len(launches):,} launches on {arch} make up to {2 * len(launches):,} variants, and the limit is "
+            f"{MAX_VARIANTS:,}. Look for a constexpr that follows the input's size.",
+        )
+    kernels = recorded_exports(launches).union(*(declared_exports(kernel, arch) for kernel in project.kernels))
+    exports = export_kernels(project, arch, kernels, children)
+    planned = [plan_declared(project, kernel, arch, exports) for kernel in project.kernels]
+    planned += plan_recorded(project, launches, exports)
+
+    best = {winner.id: winner for winner in winners if winner.arch == arch.name}
+    requests: dict[str, Request] = {}
+    for request in (request for _, listed in planned for request in listed):
+        request = _tuned_first(replace(request, all_configs=project.all_configs), best)
+        # Launches that differ only in an untuned key, or in hints that a general variant drops, are one request.
+        configs = [[candidate.config, candidate.signature, candidate.tuned_for] for candidate in request.candidates]
+        same = canonical([request.kernel, request.constants, request.signature, configs])
+        if same not in requests or (requests[same].optional and not request.optional):
+            requests[same] = request
+    used = {name for request in requests.values() for candidate in request.candidates for name in candidate.tuned_for}
+    stale = sorted({winner.kernel for name, winner in best.items() if name not in used})
+    return Plan(
+        kernels=tuple(entry for entry, _ in planned),
+        requests=tuple(requests.values()),
+        libraries=tuple(
+            (library, defines) for library in project.libraries for defines in combinations(library.defines)
+        ),
+        warnings=tuple(f"A config tuned for {name} on {arch} is no longer listed. Tune again." for name in stale),
+    )
+
+
+def _tuned_first(request: Request, best: dict[str, Winner]) -> Request:
+    name = tuning_id(request.kernel, request.constants, request.signature, request.key) if best else ""
+    if name not in best:
+        return request
+    config = canonical(best[name].config)
+    tuned = [replace(each, tuned_for=(name,)) for each in request.candidates if canonical(each.config) == config]
+    others = [each for each in request.candidates if canonical(each.config) != config]
+    return replace(request, candidates=(*tuned, *others))

@@ -1,0 +1,106 @@
+"""The variants that recordings ask for on one arch."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from strata_build.errors import InputError
+from strata_build.planning.exporting import Exports, Wanted, wanted
+from strata_build.planning.requests import Candidate, Exported, Request
+from strata_build.project import Project
+from strata_build.recording.launches import Launch
+from strata_kernels.entries import KernelEntry, label
+from strata_kernels.signature import Spec, leaves, without_hints
+from strata_matrix import Arch
+
+_LABELLED_CONSTANTS = 6
+
+
+def launches_for(project: Project, launches: list[Launch], arch: Arch) -> list[Launch]:
+    """Host code picks tiles from the device, so another arch's launches are no substitute."""
+    found = [launch for launch in launches if arch.name in launch.archs]
+    if project.recordings and not found:
+        file = project.recordings[0].name
+        raise project.error(
+            "cache.launches",
+            f"nothing was recorded for {arch}. Run: strata-build record --arch {arch} --out {file} -- python WORKLOAD",
+        )
+    return found
+
+
+def recorded_exports(launches: list[Launch]) -> set[Wanted]:
+    return {
+        wanted(launch.function, launch.constants, config, signature)
+        for launch in launches
+        for config, signature in launch.candidates()
+    }
+
+
+def plan_recorded(
+    project: Project, launches: list[Launch], exports: Exports
+) -> Iterator[tuple[KernelEntry, list[Request]]]:
+    by_function: defaultdict[str, list[Launch]] = defaultdict(list)
+    for launch in launches:
+        by_function[launch.function].append(launch)
+    for function, group in by_function.items():
+        requests = [request for launch in group for request in _requests(project, launch, exports)]
+        export = requests[0].candidates[0].export
+        configured = {name for request in requests for candidate in request.candidates for name in candidate.config}
+        entry = KernelEntry(
+            name=function,
+            function=function,
+            parameters=export.parameters,
+            constexprs=export.constexprs,
+            selectors=[name for name in export.constexprs if name not in configured],
+            untyped=[name for name in export.parameters if name not in (*export.constexprs, *export.annotated)],
+            defaults=export.defaults,
+            left_out=None,
+        )
+        yield entry, requests
+
+
+def _requests(project: Project, launch: Launch, exports: Exports) -> Iterator[Request]:
+    candidates = []
+    for config, signature in launch.candidates():
+        export = exports[wanted(launch.function, launch.constants, config, signature)]
+        if isinstance(export, str):
+            raise InputError(f"{launch.origin}: {export} If the kernel is gone, delete its lines or record afresh.")
+        _check_parameters(launch, export, signature, {*launch.constants, *config})
+        candidates.append(
+            Candidate(config, {name: signature[name] for name in export.parameters if name in signature}, export)
+        )
+    general = [Candidate(each.config, _general(each.signature), each.export) for each in candidates]
+    for is_general, listed in [(False, candidates), *([(True, general)] if general != candidates else [])]:
+        yield Request(
+            kernel=launch.function,
+            label=_label(launch) + " (general)" * is_general,
+            signature=listed[0].signature,
+            constants=launch.constants,
+            candidates=tuple(listed),
+            general=is_general,
+            way_out='set unbuildable = "leave-out" under [cache]',
+            key=launch.key,
+            # Some kernels compile only with their hints, and the workload never asked for the general one.
+            optional=is_general or project.leave_out_unbuildable,
+        )
+
+
+def _check_parameters(launch: Launch, export: Exported, signature: dict[str, Spec], constants: set[str]) -> None:
+    values = {name for name in export.parameters if name not in export.constexprs}
+    changed = values.symmetric_difference(signature) | (set(export.constexprs) - constants)
+    if changed := changed | (set(launch.constants) - set(export.constexprs)):
+        raise InputError(
+            f"{launch.origin}: the parameters of {launch.function} have changed since this was recorded "
+            f"({', '.join(sorted(changed))}). Record again with --replace."
+        )
+
+
+def _general(signature: dict[str, Spec]) -> dict[str, Spec]:
+    return {name: without_hints(spec) for name, spec in signature.items()}
+
+
+def _label(launch: Launch) -> str:
+    specs = leaves(list(launch.signature.values()))
+    pointers = (spec[1:].partition(":")[0] for spec in specs if isinstance(spec, str) and spec[0] == "*")
+    shown = dict(list(launch.constants.items())[:_LABELLED_CONSTANTS])
+    types = "/".join(dict.fromkeys(pointers))
+    return label(launch.function.partition(":")[2], ({"tensors": types} if types else {}) | shown)

@@ -1,0 +1,48 @@
+"""What a plan asks of the compilers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from strata_kernels.signature import Spec
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A kernel as the exporter saw it on one arch."""
+
+    identity: str
+    units: list[dict[str, Any]]
+    functions: dict[str, Any]
+    has_dot: bool
+    reference: str  # where it is defined, which is how an activated launch finds it
+    parameters: list[str]
+    constexprs: list[str]
+    annotated: list[str]
+    defaults: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    config: dict[str, Any]
+    signature: dict[str, Spec]  # a descriptor's block depends on the config
+    export: Exported  # and so may the functions passed as constants
+    tuned_for: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    """One variant, with its configs in order of preference."""
+
+    kernel: str
+    label: str
+    signature: dict[str, Spec]
+    constants: dict[str, Any]
+    candidates: tuple[Candidate, ...]
+    general: bool
+    way_out: str  # how the project can leave it out
+    key: dict[str, Any]  # the autotuner's
+    unsupported: str | None = None
+    optional: bool = False
+    all_configs: bool = False
+    instructions: tuple[str, ...] = ()
+    triton: str | None = None

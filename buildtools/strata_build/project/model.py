@@ -1,0 +1,122 @@
+"""What a strata.toml says, as values."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from strata_build.errors import InputError
+from strata_kernels.entries import same
+from strata_matrix import Arch, Cell, Version
+
+MAX_VARIANTS = 20_000  # of one cell
+
+Choices = dict[str, list[Any]]
+
+
+def combinations(choices: Choices) -> Iterator[dict[str, Any]]:
+    return (dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values()))
+
+
+def count_combinations(choices: Choices) -> int:
+    return math.prod(map(len, choices.values()))
+
+
+@dataclass(frozen=True)
+class When:
+    archs: frozenset[Arch] | None = None
+    values: Choices = field(default_factory=dict)
+
+    def holds(self, arch: Arch, facts: dict[str, Any]) -> bool:
+        return (self.archs is None or arch in self.archs) and all(
+            any(same(facts[name], value) for value in values) for name, values in self.values.items()
+        )
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Where a kernel or library is left out, and what its images must hold."""
+
+    min_arch: Arch | None
+    only_archs: tuple[Arch, ...]
+    unsupported: tuple[tuple[When, str], ...]
+    requires: tuple[tuple[When, str], ...]
+
+    def why_absent(self, arch: Arch) -> str | None:
+        if self.min_arch and arch < self.min_arch:
+            return f"it needs {self.min_arch} or later"
+        if self.only_archs and arch not in self.only_archs:
+            return f"it is only for {' '.join(map(str, self.only_archs))}"
+        return None
+
+    def why_unsupported(self, arch: Arch, facts: dict[str, Any]) -> str | None:
+        return next((reason for when, reason in self.unsupported if when.holds(arch, facts)), None)
+
+    def instructions(self, arch: Arch, facts: dict[str, Any]) -> tuple[str, ...]:
+        return tuple(instruction for when, instruction in self.requires if when.holds(arch, facts))
+
+
+@dataclass(frozen=True)
+class TritonKernel:
+    name: str
+    function: str
+    signature: dict[str, Any]
+    types: Choices
+    constants: Choices
+    general: tuple[str, ...]  # the arguments whose hints a general variant drops
+    configs: tuple[tuple[When, dict[str, Any]], ...]
+    triton: str | None
+    rules: Rules
+
+
+@dataclass(frozen=True)
+class Place:
+    """A file or folder, and the installed package that it is in, if any."""
+
+    path: Path
+    package: str | None = None
+    within: str = ""
+
+
+@dataclass(frozen=True)
+class CudaLibrary:
+    name: str
+    sources: tuple[str, ...]
+    include: tuple[Place, ...]
+    nvidia_libraries: tuple[str, ...]
+    packaged_libraries: tuple[Place, ...]
+    defines: Choices
+    std: str
+    flags: tuple[tuple[When, tuple[str, ...]], ...]
+    host_flags: tuple[str, ...]
+    arch_specific: bool
+    allow_undefined: bool
+    min_cuda: Version | None
+    rules: Rules
+
+
+@dataclass(frozen=True)
+class Project:
+    file: Path
+    name: str
+    version: str
+    description: str | None
+    license: str | None
+    cells: tuple[Cell, ...]  # those that it publishes
+    dependencies: tuple[str, ...]
+    import_paths: tuple[Path, ...]
+    recordings: tuple[Path, ...]
+    tuning: tuple[Path, ...]
+    leave_out_unbuildable: bool
+    all_configs: bool
+    kernels: tuple[TritonKernel, ...]
+    libraries: tuple[CudaLibrary, ...]
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    def error(self, key: str, problem: str) -> InputError:
+        return InputError(f"{self.file}: {key}: {problem}")

@@ -1,0 +1,260 @@
+"""Reads strata.toml. Whatever can be checked without importing the project is checked here."""
+
+import importlib.util
+import math
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from packaging.licenses import canonicalize_license_expression
+from packaging.requirements import Requirement
+from packaging.version import Version as PackageVersion
+
+import strata_kernels
+from strata_build.errors import InputError
+from strata_build.project.model import (
+    MAX_VARIANTS,
+    Choices,
+    CudaLibrary,
+    Place,
+    Project,
+    Rules,
+    TritonKernel,
+    When,
+    combinations,
+    count_combinations,
+)
+from strata_build.project.types import dtype_name, resolve_type
+from strata_build.text import read_text, suggestion
+from strata_build.validation import validate
+from strata_kernels.discovery import canonical_name
+from strata_kernels.entries import same, show
+from strata_kernels.signature import canonical
+from strata_matrix import ARCHS, CUDAS, CURRENT_TRITON, Arch, Cell, Version, cells_for, parse_archs
+
+SCHEMA = Path(__file__).with_name("schema.json")
+SHIPPED_PROJECT = Path(strata_kernels.__file__).parent / "ops"
+_SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
+# They would put another arch's code in the wheel, or change what the gates rely on.
+_RESERVED_FLAGS = re.compile(
+    r"--?(arch|gpu-architecture|code|gpu-code|gencode|generate-code|o|output-file|cudart|ccbin|rdc|dc|std)(=.*| .*)?"
+)
+
+
+def read_project(location: Path) -> Project:
+    """`location` is the project's folder, or the file itself."""
+    file = location.absolute() if location.is_file() else location.absolute() / "strata.toml"
+    if not file.is_file():
+        raise InputError(f"{file} does not exist. Name a folder that has one, or write one with `strata-build init`.")
+    try:
+        document = tomllib.loads(read_text(file))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{file} is not valid TOML: {error}.") from None
+    validate(document, SCHEMA, file)
+    return _Reader(file).project(document)
+
+
+class _Reader:
+    def __init__(self, file: Path) -> None:
+        self.file, self.folder = file, file.parent
+
+    def error(self, key: str, problem: object) -> InputError:
+        return InputError(f"{self.file}: {key}: {problem}")
+
+    def parsed(self, key: str, parse: Any, *args: Any, hint: str = "") -> Any:
+        try:
+            return parse(*args)
+        except ValueError as error:
+            raise self.error(key, f"{error}{hint}") from None
+
+    def project(self, document: dict[str, Any]) -> Project:
+        cache = document["cache"]
+        kernels, libraries = document.get("triton", {}), document.get("cuda", {})
+        if not (kernels or libraries or cache.get("launches")):
+            raise self.error("cache", "there is nothing to build. Add [triton.NAME], [cuda.NAME] or cache.launches.")
+        self.check_count(kernels, libraries)
+        licence = cache.get("license")
+        version = self.parsed("cache.version", PackageVersion, cache["version"], hint='. Write it as "1.2.0".')
+        return Project(
+            file=self.file,
+            name=canonical_name(cache["name"]),
+            version=str(version),
+            description=cache.get("description"),
+            license=licence and self.parsed("cache.license", canonicalize_license_expression, licence),
+            cells=self.cells(cache),
+            dependencies=tuple(
+                str(self.parsed("cache.dependencies", Requirement, text)) for text in cache.get("dependencies", ())
+            ),
+            import_paths=self.paths("cache.import-paths", cache.get("import-paths", ()), folder=True),
+            recordings=self.paths("cache.launches", cache.get("launches", ())),
+            tuning=self.paths("cache.tuning", cache.get("tuning", ())),
+            leave_out_unbuildable=cache.get("unbuildable") == "leave-out",
+            all_configs=cache.get("configs") == "all",
+            kernels=tuple(self.kernel(name, table) for name, table in kernels.items()),
+            libraries=tuple(self.library(name, table) for name, table in libraries.items()),
+        )
+
+    def cells(self, cache: dict[str, Any]) -> tuple[Cell, ...]:
+        major = cache.get("cuda")
+        if "archs" in cache:
+            archs = self.archs("cache.archs", cache["archs"])
+            return tuple(self.parsed("cache.archs", cells_for, archs, major))
+        self.parsed("cache.cuda", cells_for, (), major)
+        return tuple(cell for cell in cells_for(parse_archs("all")) if major in (None, cell.cuda.major))
+
+    def check_count(self, kernels: dict[str, Any], libraries: dict[str, Any]) -> None:
+        counts = {
+            f"triton.{name}": count_combinations(_choices(table.get("types", {})))
+            * count_combinations(_choices(table.get("constants", {})))
+            * (2 if table.get("general") else 1)
+            for name, table in kernels.items()
+        }
+        counts |= {f"cuda.{name}": count_combinations(_choices(t.get("defines", {}))) for name, t in libraries.items()}
+        if (total := sum(counts.values())) > MAX_VARIANTS:
+            largest = max(counts, key=counts.__getitem__)
+            raise self.error(
+                largest,
+                f"the project has {total:,} variants, {counts[largest]:,} of them here, and the limit is "
+                f"{MAX_VARIANTS:,}. List fewer values, or record the ones in use with `strata-build record`.",
+            )
+
+    def archs(self, key: str, written: str | list[str]) -> tuple[Arch, ...]:
+        return tuple(self.parsed(key, parse_archs, written if isinstance(written, str) else " ".join(written)))
+
+    def paths(self, key: str, names: Any, *, folder: bool = False) -> tuple[Path, ...]:
+        return tuple(self.existing(key, self.folder / name, folder=folder) for name in names)
+
+    def existing(self, key: str, path: Path, *, folder: bool) -> Path:
+        if path.is_dir() if folder else path.is_file():
+            return path
+        hint = "Paths are relative to this file, with forward slashes."
+        if "\\" not in path.name and path.parent.is_dir():
+            hint = suggestion(path.name, sorted(p.name for p in path.parent.iterdir() if p.is_dir() == folder))
+        raise self.error(key, f"there is no {'folder' if folder else 'file'} {path}. {hint}")
+
+    def place(self, key: str, written: Any, *, folder: bool) -> Place:
+        if isinstance(written, str):
+            return Place(self.existing(key, self.folder / written, folder=folder))
+        package, within = written["package"], written["path"]
+        spec = importlib.util.find_spec(package)
+        if not spec or not spec.submodule_search_locations:
+            raise self.error(key, f"the package {package} is not installed. Install it beside strata-build.")
+        paths = [Path(root, within) for root in spec.submodule_search_locations]
+        return Place(self.existing(key, next(filter(Path.exists, paths), paths[0]), folder=folder), package, within)
+
+    def when(self, key: str, table: dict[str, Any], choices: Choices) -> When:
+        written = dict(table.get("when", {}))
+        archs = frozenset(self.archs(f"{key}.when.arch", written.pop("arch"))) if "arch" in written else None
+        values = self.constants(f"{key}.when", written)
+        for name, wanted in values.items():
+            if name not in choices:
+                raise self.error(f"{key}.when.{name}", f"unknown key. {suggestion(name, ['arch', *choices])}")
+            for value in wanted:
+                if not any(same(value, built) for built in choices[name]):
+                    hint = suggestion(show(value), map(show, choices[name]))
+                    raise self.error(f"{key}.when.{name}", f"{value!r} is never built, so the rule is idle. {hint}")
+        return When(archs, values)
+
+    def rules(self, key: str, table: dict[str, Any], choices: Choices) -> Rules:
+        def rules_of(kind: str, field: str) -> tuple[tuple[When, str], ...]:
+            rules = enumerate(table.get(kind, ()))
+            return tuple((self.when(f"{key}.{kind}[{index}]", rule, choices), rule[field]) for index, rule in rules)
+
+        return Rules(
+            min_arch=self.archs(f"{key}.min-arch", table["min-arch"])[0] if "min-arch" in table else None,
+            only_archs=self.archs(f"{key}.only-arch", table["only-arch"]) if "only-arch" in table else (),
+            unsupported=rules_of("unsupported", "reason"),
+            requires=rules_of("requires", "instruction"),
+        )
+
+    def constant(self, key: str, written: Any) -> Any:
+        if isinstance(written, list):
+            return [self.constant(key, item) for item in written]
+        if isinstance(written, float) and not math.isfinite(written):
+            return {"float": str(written)}
+        if isinstance(written, dict) and "dtype" in written:
+            return {"dtype": self.parsed(key, dtype_name, written["dtype"])}
+        return None if written == {"none": True} else written
+
+    def constants(self, key: str, table: dict[str, Any]) -> Choices:
+        return _choices({name: self.constant(f"{key}.{name}", values) for name, values in table.items()})
+
+    def kernel(self, name: str, table: dict[str, Any]) -> TritonKernel:
+        key, signature = f"triton.{name}", table["signature"]
+        types = _choices(table.get("types", {}))
+        constants = self.constants(f"{key}.constants", table.get("constants", {}))
+        for variables in combinations(types):
+            for argument, written in signature.items():
+                self.parsed(f"{key}.signature.{argument}", resolve_type, written, variables)
+        used = set(re.findall(r"\w+", canonical([list(signature.values()), list(types.values())])))
+        for variable in types:
+            if variable not in used or variable in constants:
+                problem = "is a constant too. Rename one." if variable in constants else "is not used. Remove it."
+                raise self.error(f"{key}.types.{variable}", f"this variable {problem}")
+        general = table.get("general", False)
+        general = tuple(signature) if general is True else tuple(general or ())
+        for argument in general:
+            if argument not in signature:
+                raise self.error(f"{key}.general", f"{argument} has no type. {suggestion(argument, signature)}")
+        tritons = sorted({CURRENT_TRITON, *(arch.matmul_triton for arch in ARCHS if arch.matmul_triton)})
+        if table.get("triton", CURRENT_TRITON) not in tritons:
+            raise self.error(f"{key}.triton", f"the matrix has Triton {' and '.join(tritons)}. Name one of them.")
+        choices = types | constants | {"general": [False, True]}
+        configs = []
+        for index, config in enumerate(table.get("configs", [{}])):
+            where = f"{key}.configs[{index}]"
+            values = {k: self.constant(f"{where}.{k}", value) for k, value in config.items() if k != "when"}
+            if both := [setting for setting in values if setting in constants]:
+                raise self.error(f"{where}.{both[0]}", "it is under `constants` too. To match it, put it in `when`.")
+            configs.append((self.when(where, config, choices), values))
+        rules = self.rules(key, table, choices)
+        function, triton = table["function"], table.get("triton")
+        return TritonKernel(name, function, signature, types, constants, general, tuple(configs), triton, rules)
+
+    def library(self, name: str, table: dict[str, Any]) -> CudaLibrary:
+        key, defines = f"cuda.{name}", self.constants(f"cuda.{name}.defines", table.get("defines", {}))
+        if "device" in defines or "name" in defines:
+            raise self.error(f"{key}.defines", "`device` and `name` are arguments of cache.library. Rename the macro.")
+        for source in self.paths(f"{key}.sources", table["sources"]):
+            if source.suffix not in _SOURCE_SUFFIXES:
+                raise self.error(f"{key}.sources", f"{source.name} must end in one of {' '.join(_SOURCE_SUFFIXES)}.")
+        flags = []
+        for index, rule in enumerate(table.get("flags", ())):
+            listed = (rule,) if isinstance(rule, str) else tuple(rule["flags"])
+            if reserved := next(filter(_RESERVED_FLAGS.fullmatch, listed), None):
+                raise self.error(
+                    f"{key}.flags", f"the build sets {reserved} itself. Remove it; see `std` and `arch-specific`."
+                )
+            flags.append(
+                (When() if isinstance(rule, str) else self.when(f"{key}.flags[{index}]", rule, defines), listed)
+            )
+        linked = table.get("libraries", ())
+        known = [name for name in CUDAS[0].libraries if name != "cudart"]
+        for library in linked:
+            if isinstance(library, str) and library not in known:
+                hint = f"{suggestion(library, known)} Name any other as {{ package = ..., path = ... }}."
+                raise self.error(f"{key}.libraries", f"{library} is not one of NVIDIA's that we install. {hint}")
+        return CudaLibrary(
+            name=name,
+            sources=tuple(dict.fromkeys(table["sources"])),
+            include=tuple(self.place(f"{key}.include", item, folder=True) for item in table.get("include", ())),
+            nvidia_libraries=tuple(item for item in linked if isinstance(item, str)),
+            packaged_libraries=tuple(
+                self.place(f"{key}.libraries", item, folder=False) for item in linked if not isinstance(item, str)
+            ),
+            defines=defines,
+            std=table.get("std", "c++17"),
+            flags=tuple(flags),
+            host_flags=tuple(table.get("host-flags", ())),
+            arch_specific=table.get("arch-specific", False),
+            allow_undefined=table.get("allow-undefined", False),
+            min_cuda=Version.parse(table["min-cuda"]) if "min-cuda" in table else None,
+            rules=self.rules(key, table, defines),
+        )
+
+
+def _choices(table: dict[str, Any]) -> Choices:
+    """A lone value is a list of one, and a value listed twice counts once."""
+    lists = {name: values if isinstance(values, list) else [values] for name, values in table.items()}
+    return {name: list({canonical(value): value for value in values}.values()) for name, values in lists.items()}

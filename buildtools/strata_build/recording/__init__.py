@@ -1,0 +1,1 @@
+"""Running a workload, and writing down the kernels that it launches."""

@@ -1,0 +1,1 @@
+"""Timing the configs of a cache on a real GPU."""

@@ -1,0 +1,1 @@
+"""Packaging: cell wheels, a project's top wheel, and the runtime's."""

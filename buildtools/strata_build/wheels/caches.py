@@ -1,0 +1,66 @@
+"""A cell's wheel, and the top wheel whose extras name the cells."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from strata_build.compiling.tools import Tools
+from strata_build.project import Project
+from strata_build.wheels.setuptools_runner import Wheel, run_setuptools
+from strata_kernels.discovery import VERSION_FILE, project_folder
+from strata_kernels.entries import Library
+from strata_matrix import Cell, Platform
+
+# The first runtime that reads the manifest format that we write.
+RUNTIME = "strata-kernels>=0.1.0"
+
+
+def extras(project: str, version: str, cells: Iterable[Cell]) -> dict[str, list[str]]:
+    """`sm75` is every cell of that arch, `sm75-cu13` is one, and `all` is all."""
+    found: dict[str, list[str]] = {}
+    pins = {cell: f"{project}-{cell}=={version}" for cell in cells}
+    for cell, pin in pins.items():
+        found.setdefault(cell.arch.name, []).append(pin)
+        found[cell.name] = [pin]
+    return found | {"all": list(pins.values())}
+
+
+def cell_wheel(
+    project: Project, cell: Cell, files: Mapping[str, bytes], libraries: list[Library], tools: Tools
+) -> Wheel:
+    needed = {soname.partition(".so")[0][3:] for library in libraries for soname in library.needed}
+    packages = sorted({package for name in needed if (package := cell.cuda.libraries[name]["package"])})
+    major = cell.cuda.major
+    metadata = {
+        "name": f"{project.name}-{cell}",
+        "description": f"The kernels of {project.name}, compiled for {cell.arch} with CUDA {major}",
+        # By major alone, because torch pins these exactly.
+        "install_requires": [RUNTIME, *(f"{name}>={major},<{major + 1}" for name in packages), *project.dependencies],
+    }
+    data = {f"{cell}/{name}": content for name, content in files.items()}
+    return _data_wheel(project, metadata, data, cell.platform, cell.platform.wheel_tag, tools)
+
+
+def top_wheel(project: Project, tools: Tools) -> Wheel:
+    metadata = {
+        "name": project.name,
+        "description": project.description or f"Precompiled GPU kernels. Install {project.name}[sm75] for your arch",
+        "install_requires": [RUNTIME],
+        "extras_require": extras(project.name, project.version, project.cells),
+    }
+    data = {VERSION_FILE: f"{project.version}\n".encode()}
+    return _data_wheel(project, metadata, data, project.cells[0].platform, "any", tools)
+
+
+def _data_wheel(
+    project: Project, metadata: dict[str, Any], data: Mapping[str, bytes], platform: Platform, tag: str, tools: Tools
+) -> Wheel:
+    metadata |= {"version": project.version, "python_requires": ">=3.11"}
+    metadata |= {"long_description": metadata["description"], "long_description_content_type": "text/plain"}
+    if project.license:
+        metadata["license_expression"] = project.license
+    tree = {f"data/{project_folder(project.name)}/{name}": content for name, content in data.items()}
+    tree["setup.py"] = Path(__file__).with_name("data_setup.py").read_bytes()
+    tree["wheel.json"] = json.dumps({"platform": tag, "metadata": metadata}).encode()
+    return run_setuptools(tree, platform, tools)

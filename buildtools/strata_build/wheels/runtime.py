@@ -1,0 +1,41 @@
+"""The strata-kernels wheel itself, with its launcher compiled by the locked host compiler."""
+
+import shlex
+from pathlib import Path
+
+from strata_build.compiling.tools import Tools
+from strata_build.lending import PACKAGES
+from strata_build.toolchains import HostCompiler
+from strata_build.wheels.setuptools_runner import Wheel, run_setuptools
+from strata_matrix import Platform
+
+_OUTER_FOLDERS = {"strata_matrix": "matrix", "strata_kernels": "kernels", "strata_build": "buildtools"}
+# setup.py copies these into the package, so that an installed strata-build makes the same wheel as a checkout.
+_ROOT_FILES = ("pyproject.toml", "setup.py", "README.md", "strata_kernels.pth")
+_ROOT_COPY = PACKAGES["strata_build"] / "_root"
+_COMPILE_FLAGS = "-O2 -fPIC -g0 -DNDEBUG"
+
+
+def source_tree() -> dict[str, bytes]:
+    root = _ROOT_COPY if _ROOT_COPY.is_dir() else PACKAGES["strata_build"].parents[1]
+    tree = {name: (root / name).read_bytes() for name in _ROOT_FILES}
+    for package, folder in PACKAGES.items():
+        for path in folder.rglob("*"):
+            relative = path.relative_to(folder)
+            if path.is_file() and path.suffix not in (".so", ".pyc") and relative.parts[0] != _ROOT_COPY.name:
+                tree[f"{_OUTER_FOLDERS[package]}/{package}/{relative}"] = path.read_bytes()
+    return tree
+
+
+def runtime_wheel(platform: Platform, tools: Tools) -> Wheel:
+    host = HostCompiler(platform)
+
+    def prepare(work: Path) -> dict[str, str]:
+        host.write_specs(work / "builtin.specs")
+        gcc = shlex.quote(str(host.tool("gcc")))
+        linker = f"{gcc} -specs=builtin.specs -shared -s"
+        return {"CC": gcc, "CFLAGS": _COMPILE_FLAGS, "LDSHARED": linker, "STRATA_REQUIRE_LAUNCHER": "1"}
+
+    compiler = [host.component.identity, _COMPILE_FLAGS]
+    options = ("--plat-name", platform.wheel_tag)
+    return run_setuptools(source_tree(), platform, tools, options=options, compiler=compiler, prepare=prepare)

@@ -1,0 +1,36 @@
+"""The shipped kernels, as functions on torch tensors in fp16 or bf16.
+
+Each is imported on first use: the build reads the kernels with no torch, and a launch runs the wrappers with no Triton.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from strata_kernels.ops._attention.wrapper import attention
+    from strata_kernels.ops._linear.wrapper import linear, linear_workspace_size
+    from strata_kernels.ops._nvfp4_linear.wrapper import nvfp4_linear, nvfp4_linear_workspace_size
+    from strata_kernels.ops._quant_matvec.wrapper import quant_matvec
+    from strata_kernels.ops._rms_norm.wrapper import rms_norm
+
+__all__ = [
+    "attention",
+    "linear",
+    "linear_workspace_size",
+    "nvfp4_linear",
+    "nvfp4_linear_workspace_size",
+    "quant_matvec",
+    "rms_norm",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    folder = name.removesuffix("_workspace_size")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}._{folder}.wrapper"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,252 @@
+"""Attention with an online softmax, for prefill and for split-KV decode.
+
+The rows of a tile are (query position, head) pairs of one KV head, position first. So the query heads of a group share
+each load of K and V, and one decoded token still fills several rows.
+
+Scores are kept in base 2. For each row the loop carries `top`, the largest score so far, `mass`, the sum of
+2**(score - top), and `total`, the sum of 2**(score - top) * value.
+
+Where bf16 meets fp16 tensor cores, each row of Q, K and V is scaled to the top of fp16's range by a power of two. The
+factors of Q and K are applied to the fp32 scores. Those of V go into the probabilities, which are then divided by their
+running maximum, `unit`, to fit fp16 too; `total` counts in that unit.
+"""
+
+import triton
+import triton.language as tl
+
+from strata_kernels.ops._numerics.kernel import (
+    as_stored,
+    dot,
+    dot_rows,
+    power_of_two,
+    relaid,
+    shift_to_fp16_top,
+    store_rounded,
+    widen,
+)
+
+LN_2 = tl.constexpr(0.6931471805599453)
+SMALLEST_UNIT = tl.constexpr(2.0**-126)
+
+
+@triton.jit
+def _to_fp16(bits):
+    """bf16 rows as fp16, and the factor that restores each."""
+    values = widen(bits)
+    shift = shift_to_fp16_top(tl.max(tl.abs(values), 1))
+    return (values * power_of_two(-shift)[:, None]).to(tl.float16), power_of_two(shift)
+
+
+@triton.jit
+def _load(pointers, live, MASKED: tl.constexpr):
+    return tl.load(pointers, mask=live, other=0) if MASKED else tl.load(pointers)
+
+
+@triton.jit
+def _attend(
+    total,
+    top,
+    mass,
+    unit,
+    queries,
+    scale,
+    k,
+    v,
+    k_stride,
+    v_stride,
+    first,
+    stop,
+    last_visible,
+    BN: tl.constexpr,
+    BD: tl.constexpr,
+    DOT: tl.constexpr,
+    PREFETCH: tl.constexpr,
+    RELAYOUT: tl.constexpr,
+    MASKED: tl.constexpr,
+):
+    """Fold keys [first, stop) into the running state. `queries` is the Q tile, or pointers to its first BD columns."""
+    HEAD_DIM: tl.constexpr = total.shape[1]
+    RESCALED: tl.constexpr = DOT == "fp16" and k.dtype.element_ty == tl.int16
+    keys = tl.arange(0, BN)
+    k_offsets = keys[:, None] * k_stride + tl.arange(0, BD)[None, :]
+    v_offsets = keys[:, None] * v_stride + tl.arange(0, HEAD_DIM)[None, :]
+    k += first.to(tl.int64) * k_stride
+    v += first.to(tl.int64) * v_stride
+    if PREFETCH:
+        k_next = tl.load(k + k_offsets, mask=(keys < stop - first)[:, None], other=0)
+        v_next = tl.load(v + v_offsets, mask=(keys < stop - first)[:, None], other=0)
+    for start in range(first, stop, BN):
+        live = (keys < stop - start)[:, None]
+        scores = tl.zeros((total.shape[0], BN), tl.float32)
+        if BD == HEAD_DIM:
+            ks = k_next if PREFETCH else _load(k + k_offsets, live, MASKED)
+            if RESCALED:
+                ks, k_factor = _to_fp16(ks)
+            scores = relaid(dot_rows(queries, ks, scores, DOT), RELAYOUT)
+            if RESCALED:
+                scores *= k_factor[None, :]
+        else:
+            for column in range(0, HEAD_DIM, BD):
+                ks = _load(k + column + k_offsets, live, MASKED)
+                scores = dot_rows(tl.load(queries + column), ks, scores, DOT)
+        k += BN * k_stride
+        if PREFETCH:
+            k_next = tl.load(k + k_offsets, mask=(keys < stop - start - BN)[:, None], other=0)
+
+        if MASKED:
+            scores = tl.where(keys[None, :] <= (last_visible - start)[:, None], scores * scale[:, None], -float("inf"))
+            new_top = tl.maximum(top, tl.max(scores, 1))
+            base = tl.where(new_top == -float("inf"), 0.0, new_top)
+            weights = tl.exp2(scores - base[:, None])
+        else:
+            # The scale is not negative, so it commutes with the maximum and fuses with the subtraction.
+            new_top = tl.maximum(top, tl.max(scores, 1) * scale)
+            base = new_top
+            weights = tl.exp2(scores * scale[:, None] - base[:, None])
+        decay = tl.exp2(top - base)
+        top = new_top
+        mass = mass * decay + tl.sum(weights, 1)
+
+        vs = v_next if PREFETCH else _load(v + v_offsets, live, MASKED)
+        if RESCALED:
+            vs, v_factor = _to_fp16(vs)
+            weights *= v_factor[None, :]
+            old_unit = unit * decay
+            unit = tl.maximum(tl.maximum(old_unit, tl.max(weights, 1)), SMALLEST_UNIT)
+            inverse = 1.0 / unit
+            weights *= inverse[:, None]
+            decay = old_unit * inverse
+        if DOT != "fp32":
+            weights = weights.to(vs.dtype)
+        if RELAYOUT:
+            total = total * decay[:, None] + relaid(tl.dot(weights, vs), RELAYOUT)
+        else:
+            total = dot(weights, vs, total * decay[:, None], DOT)
+        v += BN * v_stride
+        if PREFETCH:
+            v_next = tl.load(v + v_offsets, mask=(keys < stop - start - BN)[:, None], other=0)
+    return total, top, mass, unit
+
+
+@triton.jit
+def attention(
+    q,
+    k,
+    v,
+    out,
+    lse,
+    partial,
+    q_batch_stride,
+    q_head_stride,
+    q_stride,
+    k_batch_stride,
+    k_head_stride,
+    k_stride,
+    v_batch_stride,
+    v_head_stride,
+    v_stride,
+    batch_heads,
+    kv_heads,
+    group,
+    q_len,
+    k_len,
+    diagonal,
+    splits,
+    split_size,
+    section,
+    scale,
+    HEAD_DIM: tl.constexpr,
+    DECODE: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    DOT: tl.constexpr,
+    BD: tl.constexpr = 0,
+    PREFETCH: tl.constexpr = False,
+    RELAYOUT: tl.constexpr = False,
+):
+    """A program folds one split of the keys into BM rows. Position i sees the keys up to i + diagonal.
+
+    With one split it writes `out` and `lse`. DECODE allows more, whose results go to `partial` and `lse`, for `merge`.
+    BD, if set, computes the scores in slices of that width, where a whole Q tile would not fit the registers.
+    """
+    SLICE: tl.constexpr = BD if BD else HEAD_DIM
+    # Causal tiles differ in cost, so the longest start first, within sections of heads whose K and V share the cache.
+    tiles = tl.cdiv(q_len * group, BM)
+    split = tl.program_id(0) % splits
+    index = tl.program_id(0) // splits
+    section_start = index // (section * tiles) * section
+    section_size = tl.minimum(section, batch_heads - section_start)
+    within = index - section_start * tiles
+    tile = tiles - 1 - within // section_size
+    batch_head = (section_start + within % section_size).to(tl.int64)
+    batch = batch_head // kv_heads
+    kv_head = batch_head % kv_heads
+
+    rows = tile * BM + tl.arange(0, BM)
+    position = tl.minimum(rows // group, q_len - 1)
+    member = rows % group
+    q_rows = batch * q_batch_stride + (kv_head * group + member) * q_head_stride + position.to(tl.int64) * q_stride
+    queries = as_stored(q, DOT) + q_rows[:, None] + tl.arange(0, SLICE)[None, :]
+    row_scale = tl.full((BM,), scale, tl.float32)
+    if SLICE == HEAD_DIM:
+        queries = tl.load(queries)
+        if DOT == "fp16" and queries.dtype == tl.int16:
+            queries, q_factor = _to_fp16(queries)
+            row_scale *= q_factor
+    keys = as_stored(k, DOT) + batch * k_batch_stride + kv_head * k_head_stride
+    values = as_stored(v, DOT) + batch * v_batch_stride + kv_head * v_head_stride
+
+    first = split * split_size
+    end = first + tl.minimum(split_size, k_len - first)
+    stop = tl.minimum(end, tl.minimum((tile * BM + BM - 1) // group, q_len - 1) + diagonal + 1)
+    last_visible = tl.minimum(position + diagonal, end - 1)
+
+    total = tl.zeros((BM, HEAD_DIM), tl.float32)
+    top = tl.full((BM,), -float("inf"), tl.float32)
+    mass = tl.zeros((BM,), tl.float32)
+    unit = tl.full((BM,), 1.0, tl.float32)
+    if not DECODE and DOT != "fp32":
+        # On tensor cores the mask costs about as much as the softmax, so whole tiles that every row sees skip it.
+        seen_by_all = tl.minimum(end, tile * BM // group + diagonal + 1)
+        plain_stop = first + tl.maximum(seen_by_all - first, 0) // BN * BN
+        total, top, mass, unit = _attend(
+            total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride,
+            first, plain_stop, last_visible, BN, SLICE, DOT, PREFETCH, RELAYOUT, False,
+        )  # fmt: skip
+        first = plain_stop
+    total, top, mass, unit = _attend(
+        total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride,
+        first, stop, last_visible, BN, SLICE, DOT, PREFETCH, RELAYOUT, True,
+    )  # fmt: skip
+
+    blind = mass == 0
+    mass = tl.where(blind, 1.0, mass)
+    result = total * (unit / mass)[:, None]
+    live = rows < q_len * group
+    slots = ((batch_head * group + member) * q_len + position) * splits + split
+    offsets = slots[:, None] * HEAD_DIM + tl.arange(0, HEAD_DIM)[None, :]
+    if not DECODE or splits == 1:
+        tl.store(lse + slots, tl.where(blind, float("inf"), (top + tl.log2(mass)) * LN_2), mask=live)
+        store_rounded(as_stored(out, DOT) + offsets, result, live[:, None])
+    else:
+        tl.store(lse + slots, top + tl.log2(mass), mask=live)
+        tl.store(partial + offsets, result, mask=live[:, None])
+
+
+@triton.jit
+def merge(partial, partial_lse, out, lse, splits, head_dim, MAX_SPLITS: tl.constexpr, BD: tl.constexpr):
+    """Average BD columns of one row over its splits, each weighted by its mass. `partial_lse` is in base 2."""
+    row = tl.program_id(0).to(tl.int64)
+    columns = tl.program_id(1) * BD + tl.arange(0, BD)
+    slots = row * splits + tl.arange(0, MAX_SPLITS)
+    live = tl.arange(0, MAX_SPLITS) < splits
+    logs = tl.load(partial_lse + slots, mask=live, other=-float("inf"))
+    results = tl.load(partial + slots[:, None] * head_dim + columns[None, :], mask=live[:, None], other=0.0)
+
+    top = tl.max(logs)
+    blind = top == -float("inf")
+    weights = tl.exp2(logs - tl.where(blind, 0.0, top))
+    mass = tl.where(blind, 1.0, tl.sum(weights))
+    result = tl.sum(results * (weights / mass)[:, None], 0)
+    tl.store(out + row * head_dim + columns, result.to(out.dtype.element_ty))
+    tl.store(lse + row, tl.where(blind, float("inf"), (top + tl.log2(mass)) * LN_2), mask=tl.program_id(1) == 0)

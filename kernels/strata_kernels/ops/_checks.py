@@ -1,0 +1,82 @@
+"""What the ops refuse before any launch. Only `check_apart` reads addresses, so torch.compile can trace the rest."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from strata_kernels.errors import LaunchError
+from strata_kernels.ops import _wheel
+
+
+def check_tensors(op: str, **tensors: torch.Tensor | None) -> None:
+    """The first is fp16 or bf16 and on a GPU, and the others are None or on the same one."""
+    first_name, first = next(iter(tensors.items()))
+    if not isinstance(first, torch.Tensor):
+        raise LaunchError(f"{op}: {first_name} is a {type(first).__name__}. Pass a torch tensor.")
+    device = first.device
+    for name, tensor in tensors.items():
+        if tensor is None:
+            continue
+        if not isinstance(tensor, torch.Tensor):
+            raise LaunchError(f"{op}: {name} is a {type(tensor).__name__}. Pass a torch tensor.")
+        if tensor.device != device:
+            raise LaunchError(f"{op}: {first_name} is on {device} and {name} on {tensor.device}. Move them to one GPU.")
+    if device.type != _wheel.DEVICE_TYPE:
+        raise LaunchError(f"{op}: {first_name} is on {device}. Move it to a GPU.")
+    if first.dtype not in (torch.float16, torch.bfloat16):
+        raise LaunchError(f"{op}: {first_name} is {first.dtype}. Convert it to torch.float16 or torch.bfloat16.")
+
+
+def check_form(op: str, name: str, tensor: torch.Tensor | None, dtype: torch.dtype, shape: Sequence[int]) -> None:
+    if tensor is not None and (tensor.dtype != dtype or tensor.shape != shape):
+        raise LaunchError(
+            f"{op}: {name} is {tensor.dtype} of shape {tuple(tensor.shape)}. "
+            f"It must be {dtype} of shape {tuple(shape)}."
+        )
+
+
+def check_out(op: str, out: torch.Tensor, dtype: torch.dtype, shape: Sequence[int]) -> None:
+    check_form(op, "out", out, dtype, shape)
+    if out.is_contiguous():
+        return
+    if out.shape[-1] > 1 and out.stride(-1) != 1:
+        raise LaunchError(f"{op}: out has strides {out.stride()}. Its last stride must be 1.")
+    for dim in range(out.dim()):
+        # A step along one dimension must pass everything that the finer ones reach.
+        finer = [other for other in range(out.dim()) if other != dim and out.stride(other) <= out.stride(dim)]
+        if out.shape[dim] > 1 and out.stride(dim) <= sum((out.shape[other] - 1) * out.stride(other) for other in finer):
+            raise LaunchError(f"{op}: out has strides {out.stride()}, so its rows overlap. Pass a contiguous tensor.")
+
+
+def check_apart(op: str, name: str, written: torch.Tensor, **others: torch.Tensor | None) -> None:
+    start = written.data_ptr()
+    end = start + span(written)
+    for other_name, other in others.items():
+        if other is None:
+            continue
+        other_start = other.data_ptr()
+        if max(start, other_start) < min(end, other_start + span(other)) and not _interleaved(written, other):
+            raise LaunchError(
+                f"{op}: {name} overlaps {other_name}, which is in use while {name} is written. "
+                f"Give {name} memory of its own."
+            )
+
+
+def span(tensor: torch.Tensor) -> int:
+    """The bytes from a tensor's first element to the end of its last."""
+    if tensor.is_contiguous():
+        return int(tensor.nbytes)
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return int((last + 1) * tensor.itemsize)
+
+
+def _interleaved(left: torch.Tensor, right: torch.Tensor) -> bool:
+    """Whether the two keep to different columns of one wider matrix."""
+    if not left.dim() or not right.dim():
+        return False
+    period = math.gcd(*(stride * tensor.itemsize for tensor in (left, right) for stride in tensor.stride()[:-1]))
+    if not period:
+        return False
+    left_width, right_width = (((t.shape[-1] - 1) * t.stride(-1) + 1) * t.itemsize for t in (left, right))
+    return bool(left_width <= (right.data_ptr() - left.data_ptr()) % period <= period - right_width)

@@ -1,0 +1,118 @@
+"""out = x @ weight.T + bias, with fp32 sums and one rounding."""
+
+import triton
+import triton.language as tl
+
+from strata_kernels.ops._numerics.kernel import (
+    as_stored,
+    dot_rows,
+    power_of_two,
+    relaid,
+    shift_into_fp16,
+    store_product,
+    tile_of,
+    unshift,
+    widen,
+)
+
+
+@triton.jit
+def stage_rows(x, staged, shifts, K, x_stride, x_step, staged_stride, BK: tl.constexpr):
+    """Convert one bf16 row to fp16, divided by 2**shift. The shift is 0 for a row that fp16 holds."""
+    row = tl.program_id(0).to(tl.int64)
+    target = staged.to(tl.pointer_type(tl.float16)) + row * staged_stride
+    source = as_stored(x, "fp16") + row * x_stride
+    columns = tl.arange(0, BK)
+    peak = tl.zeros((BK,), tl.float32)
+    for start in range(0, K, BK):
+        values = widen(tl.load(source + (start + columns).to(tl.int64) * x_step, mask=start + columns < K, other=0))
+        peak = tl.maximum(peak, tl.abs(values))
+    shift = shift_into_fp16(tl.max(peak))
+    tl.store(shifts + row, shift)
+    for start in range(0, K, BK):
+        values = widen(tl.load(source + (start + columns).to(tl.int64) * x_step, mask=start + columns < K, other=0))
+        scaled = (values * power_of_two(-shift)).to(tl.float16)
+        tl.store(target + start + columns, scaled, mask=start + columns < K)
+
+
+@triton.jit
+def _load_slices(x_tile, w_tile, remaining, BK: tl.constexpr):
+    live = tl.arange(0, BK)[None, :] < remaining
+    return tl.load(x_tile, mask=live, other=0), tl.load(w_tile, mask=live, other=0)
+
+
+@triton.jit
+def _product(x_tile, w_tile, x_step, w_step, K, w_factor, DOT: tl.constexpr, PREFETCH: tl.constexpr):
+    """The sum over K, and the largest magnitudes among the weights that had to be converted to fp16."""
+    BK: tl.constexpr = x_tile.shape[1]
+    total = tl.zeros((x_tile.shape[0], w_tile.shape[0]), tl.float32)
+    peak = tl.zeros(w_tile.shape, tl.float32)
+    if PREFETCH:
+        x_next, w_next = _load_slices(x_tile, w_tile, K, BK)
+    for start in range(0, K, BK):
+        if PREFETCH:
+            xs, ws = x_next, w_next
+        else:
+            xs, ws = _load_slices(x_tile, w_tile, K - start, BK)
+        x_tile += BK * x_step
+        w_tile += BK * w_step
+        if PREFETCH:
+            x_next, w_next = _load_slices(x_tile, w_tile, K - start - BK, BK)
+        if DOT == "fp16" and ws.dtype == tl.int16:
+            wide = widen(ws)
+            peak = tl.maximum(peak, tl.abs(wide))
+            total = dot_rows(xs, (wide * w_factor).to(tl.float16), total, DOT)
+        else:
+            total = dot_rows(xs, ws, total, DOT)
+    return total, peak
+
+
+@triton.jit
+def linear(
+    x,
+    weight,
+    bias,
+    x_shifts,
+    out,
+    M,
+    N,
+    K,
+    x_stride,
+    x_step,
+    w_stride,
+    w_step,
+    out_stride,
+    bias_step,
+    BATCH: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    DOT: tl.constexpr,
+    PREFETCH: tl.constexpr = False,
+    RELAYOUT: tl.constexpr = False,
+):
+    """A program computes one BM x BN tile. A stride is the distance between rows, a step that between columns.
+
+    BATCH only selects the config. With bf16 and DOT="fp16", `x` and `x_shifts` hold what `stage_rows` wrote.
+    """
+    STAGED: tl.constexpr = DOT == "fp16" and weight.dtype.element_ty == tl.bfloat16
+    tile_m, tile_n = tile_of(M, N, BM, BN)
+    rows = tile_m.to(tl.int64) * BM + tl.arange(0, BM)
+    depth = tl.arange(0, BK)
+    # Rows past the edge repeat the last one, so that the loop needs no mask for them.
+    x_rows = tl.minimum(rows, M - 1)
+    w_rows = tl.minimum(tile_n * BN + tl.arange(0, BN), N - 1).to(tl.int64)
+    x_base = x.to(tl.pointer_type(tl.float16)) if STAGED else as_stored(x, DOT)
+    x_tile = x_base + x_rows[:, None] * x_stride + depth[None, :] * x_step
+    w_tile = as_stored(weight, DOT) + w_rows[:, None] * w_stride + depth[None, :] * w_step
+
+    total, peak = _product(x_tile, w_tile, x_step, w_step, K, 1.0, DOT, PREFETCH)
+    if STAGED:
+        # Weights nearly always fit fp16, so they are converted on trust, and a tile that held others starts again.
+        w_shifts = shift_into_fp16(tl.max(peak, 1))
+        if tl.max(tl.abs(w_shifts)) != 0:
+            total, peak = _product(x_tile, w_tile, x_step, w_step, K, power_of_two(-w_shifts)[:, None], DOT, False)
+    total = relaid(total, RELAYOUT)
+    if STAGED:
+        total = unshift(total, tl.load(x_shifts + x_rows)[:, None] + w_shifts[None, :])
+    store_product(as_stored(out, DOT), as_stored(bias, DOT), total, rows, tile_n * BN, M, N, out_stride, bias_step, BN)

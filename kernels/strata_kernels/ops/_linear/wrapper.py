@@ -1,0 +1,79 @@
+"""Checks and launches `linear`."""
+
+from typing import Any
+
+import torch
+
+from strata_kernels.errors import LaunchError
+from strata_kernels.ops import _product, _wheel
+from strata_kernels.ops._checks import check_form, check_out, check_tensors
+from strata_kernels.ops._rows import as_matrix
+from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
+from strata_kernels.ops._wheel import Config
+
+
+def linear(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    *,
+    out: torch.Tensor | None = None,
+    workspace: torch.Tensor | None = None,
+    config: Config | None = None,
+) -> torch.Tensor:
+    """x @ weight.T + bias, summed in fp32 and rounded once. x is (..., K), weight (N, K) and bias (N,).
+
+    Given `out` and `workspace`, it allocates nothing. `config` forces one of the tiles in this GPU's wheel.
+    """
+    check_tensors("linear", x=x, weight=weight, bias=bias, out=out, workspace=workspace)
+    _check_weight(x, weight)
+    check_form("linear", "bias", bias, x.dtype, weight.shape[:1])
+    shape = (*x.shape[:-1], weight.shape[0])
+    tracked = wants_gradient("linear", out, x, weight, bias)
+    if out is None:
+        out = x.new_empty(shape)
+        _OP(as_matrix(x), weight, bias, as_matrix(out), workspace, config=config)
+    else:
+        check_out("linear", out, x.dtype, shape)
+        _OP(x, weight, bias, out, workspace, config=config)
+    return without_gradient("linear", out, x, weight, bias) if tracked else out
+
+
+def linear_workspace_size(
+    x: torch.Tensor, weight: torch.Tensor, *, minimum: bool = False, config: Config | None = None
+) -> int:
+    """The bytes of workspace with which `linear` takes x in one piece, or with `minimum` the fewest that it accepts.
+
+    It is 0 except for bf16 on tensor cores that lack bf16.
+    """
+    check_tensors("linear", x=x, weight=weight)
+    _check_weight(x, weight)
+    return _product.workspace_size(_product.choose_variant("linear", x, len(weight), config), x, minimum=minimum)
+
+
+def _check_weight(x: torch.Tensor, weight: torch.Tensor) -> None:
+    if x.dim() < 1 or weight.dim() != 2:
+        raise LaunchError(
+            f"linear: x has shape {tuple(x.shape)} and weight {tuple(weight.shape)}. They must be (..., K) and (N, K)."
+        )
+    check_form("linear", "weight", weight, x.dtype, (weight.shape[0], x.shape[-1]))
+
+
+def _launch(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    out: torch.Tensor,
+    workspace: torch.Tensor | None,
+    config: Config | None,
+) -> None:
+    biases, bias_step = (_wheel.null(x.dtype, x.device), -1) if bias is None else (bias, bias.stride(0))
+
+    def arguments(rows: torch.Tensor, shifts: torch.Tensor, result: torch.Tensor) -> tuple[Any, ...]:
+        strides = *rows.stride(), *weight.stride(), result.stride(0), bias_step
+        return rows, weight, biases, shifts, result, rows.shape[0], *weight.shape, *strides
+
+    _product.multiply("linear", x, out, workspace, config, arguments, weight=weight, bias=bias)
+
+
+_OP = TorchOp("linear", "Tensor x, Tensor weight, Tensor? bias, Tensor(a!) out, Tensor(b!)? workspace", _launch)

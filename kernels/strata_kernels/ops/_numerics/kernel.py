@@ -1,0 +1,128 @@
+"""Triton helpers that give every arch fp16 and bf16 matrix products with fp32 sums.
+
+A kernel's `DOT` constant, set by its config, says what the arch multiplies in:
+
+    "native"  the inputs' own type, on tensor cores
+    "fp16"    fp16, on tensor cores that lack bf16: bf16 is scaled into fp16's range and converted
+    "fp32"    fp32 multiply-adds
+
+Where it is not "native", bf16 travels as int16 bits, because the Triton that uses those tensor cores has no bf16 there.
+Two more constants work around that Triton. PREFETCH loads the next tiles into registers during each product, where it
+does not pipeline loads itself. RELAYOUT is for Volta: see `relaid`.
+"""
+
+import triton
+import triton.language as tl
+
+FP16_MAX = tl.constexpr(65504.0)
+FP16_MIN_NORMAL = tl.constexpr(2.0**-14)
+
+
+@triton.jit
+def as_stored(pointer, DOT: tl.constexpr):
+    """The pointer, retyped to int16 if it holds bf16 that this arch lacks."""
+    if DOT != "native" and pointer.dtype.element_ty == tl.bfloat16:
+        pointer = pointer.to(tl.pointer_type(tl.int16))
+    return pointer
+
+
+@triton.jit
+def widen(values):
+    """Stored values as fp32, exactly."""
+    if values.dtype == tl.int16:
+        values = (values.to(tl.int32) << 16).to(tl.float32, bitcast=True)
+    return values.to(tl.float32)
+
+
+@triton.jit
+def store_rounded(pointers, values, mask):
+    """Round fp32 values once, to nearest even, and store them."""
+    if pointers.dtype.element_ty == tl.int16:
+        bits = values.to(tl.int32, bitcast=True)
+        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        tl.store(pointers, tl.where(values == values, rounded, 0x7FC0).to(tl.int16), mask=mask)
+    else:
+        tl.store(pointers, values.to(pointers.dtype.element_ty), mask=mask)
+
+
+@triton.jit
+def dot(a, b, total, DOT: tl.constexpr):
+    """total + a @ b, in fp32."""
+    if DOT == "fp32":
+        total = tl.dot(widen(a), widen(b), total, input_precision="ieee")
+    else:
+        total = tl.dot(a, b, total)
+    return total
+
+
+@triton.jit
+def dot_rows(a, b, total, DOT: tl.constexpr):
+    """total + a @ b.T, in fp32."""
+    if DOT == "fp32" and a.shape[0] == 1:
+        # For one row, passing b through shared memory, as `tl.dot` does, costs far more than the product.
+        total += tl.sum(widen(a) * widen(b), 1)[None, :]
+    else:
+        total = dot(a, tl.trans(b), total, DOT)
+    return total
+
+
+@triton.jit
+def relaid(product, RELAYOUT: tl.constexpr):
+    """The same values, moved out of the tensor cores' register layout if RELAYOUT is set.
+
+    Triton aborts on a row or column operation in Volta's layout. A join takes only the plain one, and forces the move.
+    """
+    if RELAYOUT:
+        product, _ = tl.split(tl.join(product, product))
+    return product
+
+
+@triton.jit
+def power_of_two(exponent):
+    """2 ** exponent as fp32, exactly, for exponents from -126 to 127."""
+    return ((exponent + 127) << 23).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def shift_to_fp16_top(peak):
+    """The exponent e that puts peak / 2**e in [2**14, 2**15), where fp16 keeps most of what lies below the peak."""
+    return tl.maximum((peak.to(tl.int32, bitcast=True) >> 23) - (127 + 14), -126)
+
+
+@triton.jit
+def shift_into_fp16(peak):
+    """As `shift_to_fp16_top`, but 0 for a peak that fp16 already holds."""
+    beyond = (peak > FP16_MAX) | ((peak < FP16_MIN_NORMAL) & (peak > 0))
+    return tl.where(beyond, shift_to_fp16_top(peak), 0)
+
+
+@triton.jit
+def unshift(values, exponent):
+    """values * 2**exponent, in two exact steps, because the factor alone may lie outside fp32."""
+    half = exponent >> 1
+    return values * power_of_two(half) * power_of_two(exponent - half)
+
+
+@triton.jit
+def tile_of(rows, columns, BM: tl.constexpr, BN: tl.constexpr):
+    """This program's output tile. Programs walk bands of 8 row tiles, so that neighbours share inputs in L2."""
+    band_size = 8 * tl.cdiv(columns, BN)
+    first = tl.program_id(0) // band_size * 8
+    height = tl.minimum(tl.cdiv(rows, BM).to(tl.int32) - first, 8)
+    within = tl.program_id(0) % band_size
+    return first + within % height, within // height
+
+
+@triton.jit
+def store_product(out, bias, total, rows, first_column, M, N, out_stride, bias_step, BN: tl.constexpr):
+    """Add the bias in fp32, round once and store a tile of an M x N product. A negative step means no bias."""
+    columns = first_column + tl.arange(0, BN)
+    biases = tl.where(bias_step >= 0, N, 0)
+    total += widen(tl.load(bias + columns * bias_step, mask=columns < biases, other=0))[None, :]
+    # An odd N, such as a vocabulary's, costs only the wide stores: a variant for it would be one more to compile.
+    if (N | out_stride) % 8 == 0:
+        pointers = out + rows[:, None] * (out_stride // 8 * 8) + columns[None, :]
+        store_rounded(pointers, total, (rows < M)[:, None] & (columns < N // 8 * 8)[None, :])
+    else:
+        pointers = out + rows[:, None] * out_stride + columns[None, :]
+        store_rounded(pointers, total, (rows < M)[:, None] & (columns < N)[None, :])

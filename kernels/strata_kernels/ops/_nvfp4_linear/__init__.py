@@ -1,0 +1,1 @@
+"""`ops.nvfp4_linear`."""

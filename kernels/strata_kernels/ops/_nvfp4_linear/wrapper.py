@@ -1,0 +1,122 @@
+"""Checks and launches `nvfp4_linear`."""
+
+from typing import Any
+
+import torch
+
+from strata_kernels.errors import LaunchError
+from strata_kernels.ops import _product, _wheel
+from strata_kernels.ops._checks import check_form, check_out, check_tensors
+from strata_kernels.ops._rows import as_matrix
+from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
+from strata_kernels.ops._wheel import Config
+
+_NAME = "nvfp4_linear"
+BLOCK = 16
+
+
+def nvfp4_linear(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    block_scales: torch.Tensor,
+    tensor_scale: torch.Tensor | float = 1.0,
+    bias: torch.Tensor | None = None,
+    *,
+    out: torch.Tensor | None = None,
+    workspace: torch.Tensor | None = None,
+    config: Config | None = None,
+) -> torch.Tensor:
+    """`linear` with NVFP4 weights, each worth its E2M1 code * its block's scale * tensor_scale.
+
+    weight is (N, K/2) bytes with the even column in the low half. block_scales is (N, K/16) in float8_e4m3fn, not
+    swizzled. tensor_scale is a number, or one float32 on the GPU.
+    """
+    scale, fixed_scale = (None, tensor_scale) if isinstance(tensor_scale, (int, float)) else (tensor_scale, 1.0)
+    check_tensors(
+        _NAME,
+        x=x,
+        weight=weight,
+        block_scales=block_scales,
+        tensor_scale=scale,
+        bias=bias,
+        out=out,
+        workspace=workspace,
+    )
+    _check_shapes(x, weight)
+    columns, depth = weight.shape[0], x.shape[-1]
+    codes = _as_bytes("weight", weight, "torch.float4_e2m1fn_x2", (columns, depth // 2))
+    scales = _as_bytes("block_scales", block_scales, "torch.float8_e4m3fn", (columns, depth // BLOCK))
+    if scale is not None and (scale.dtype != torch.float32 or scale.numel() != 1):
+        raise LaunchError(
+            f"{_NAME}: tensor_scale is {scale.dtype} of shape {tuple(scale.shape)}. Pass a number or one torch.float32."
+        )
+    check_form(_NAME, "bias", bias, x.dtype, (columns,))
+    shape = (*x.shape[:-1], columns)
+    tracked = wants_gradient(_NAME, out, x, scale, bias)
+    if out is None:
+        out = x.new_empty(shape)
+        _OP(as_matrix(x), codes, scales, scale, float(fixed_scale), bias, as_matrix(out), workspace, config=config)
+    else:
+        check_out(_NAME, out, x.dtype, shape)
+        _OP(x, codes, scales, scale, float(fixed_scale), bias, out, workspace, config=config)
+    return without_gradient(_NAME, out, x, scale, bias) if tracked else out
+
+
+def nvfp4_linear_workspace_size(
+    x: torch.Tensor, weight: torch.Tensor, *, minimum: bool = False, config: Config | None = None
+) -> int:
+    """As `linear_workspace_size`, for `nvfp4_linear`."""
+    check_tensors(_NAME, x=x, weight=weight)
+    _check_shapes(x, weight)
+    return _product.workspace_size(_product.choose_variant(_NAME, x, len(weight), config), x, minimum=minimum)
+
+
+def _check_shapes(x: torch.Tensor, weight: torch.Tensor) -> None:
+    if x.dim() < 1 or weight.dim() != 2 or x.shape[-1] % BLOCK:
+        raise LaunchError(
+            f"{_NAME}: x has shape {tuple(x.shape)} and weight {tuple(weight.shape)}. "
+            f"They must be (..., K) and (N, K/2), with K a multiple of {BLOCK}."
+        )
+
+
+def _as_bytes(name: str, tensor: torch.Tensor, dtype: str, shape: tuple[int, int]) -> torch.Tensor:
+    # By name, because older releases of torch have no fp4 dtype.
+    if str(tensor.dtype) not in ("torch.uint8", dtype) or tensor.shape != shape:
+        raise LaunchError(
+            f"{_NAME}: {name} is {tensor.dtype} of shape {tuple(tensor.shape)}. "
+            f"It must be {dtype} or torch.uint8, of shape {shape}."
+        )
+    if not tensor.is_contiguous():
+        raise LaunchError(f"{_NAME}: {name} has strides {tensor.stride()}. Make it contiguous once, as you load it.")
+    return tensor if tensor.dtype == torch.uint8 else tensor.view(torch.uint8)
+
+
+def _launch(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    block_scales: torch.Tensor,
+    tensor_scale: torch.Tensor | None,
+    fixed_scale: float,
+    bias: torch.Tensor | None,
+    out: torch.Tensor,
+    workspace: torch.Tensor | None,
+    config: Config | None,
+) -> None:
+    biases, bias_step = (_wheel.null(x.dtype, x.device), -1) if bias is None else (bias, bias.stride(0))
+    scale = _wheel.null(torch.float32, x.device) if tensor_scale is None else tensor_scale
+
+    def arguments(rows: torch.Tensor, shifts: torch.Tensor, result: torch.Tensor) -> tuple[Any, ...]:
+        tensors = rows, weight, block_scales, scale, biases, shifts, result
+        strides = *rows.stride(), result.stride(0), bias_step
+        return *tensors, *result.shape, rows.shape[1], *strides, int(tensor_scale is not None), fixed_scale
+
+    inputs = {"weight": weight, "block_scales": block_scales, "tensor_scale": tensor_scale, "bias": bias}
+    _product.multiply(_NAME, x, out, workspace, config, arguments, **inputs)
+
+
+_OP = TorchOp(
+    _NAME,
+    "Tensor x, Tensor weight, Tensor block_scales, Tensor? tensor_scale, float fixed_scale, Tensor? bias, "
+    "Tensor(a!) out, Tensor(b!)? workspace",
+    _launch,
+)

@@ -1,0 +1,248 @@
+// out = x @ dequantize(weight).T + bias, for GGUF weights and a window of 1 to 8 tokens.
+//
+// A thread block owns a run of weight rows. It rounds the window to int8 in shared memory, with an fp32 scale for each
+// 32 columns, and its warps stream their rows past it with dp4a. A window that the arch's shared memory cannot hold is
+// staged in slices of columns. There is one launch, and no scratch in global memory.
+#include <cuda_bf16.h>
+
+#include <algorithm>
+#include <strata/compat.cuh>
+
+#include "formats.cuh"
+
+// Mirrored by _Problem in wrapper.py. A stride is the distance between rows, a step that between columns.
+struct Problem {
+  const uint16_t* x;
+  const uint8_t* weight;
+  const uint16_t* bias;
+  uint16_t* out;
+  int64_t x_stride, x_step, weight_stride, weight_bytes, bias_step, out_stride, rows;
+  int32_t columns, tokens, is_q4_k, is_bf16;
+};
+
+namespace quant_matvec {
+
+constexpr int kThreads = 512, kWarps = kThreads / 32;
+constexpr int kRowsPerWarp = 2;  // they share each read of the window
+constexpr int kMaxRowsPerBlock = 128;
+constexpr int kMaxTokens = 8;
+constexpr int kSliceMultiple = 2048;  // one step of a warp through Q4_K, so that no lane idles in a whole slice
+
+// Shared memory holds, for each token, a slice's bytes, a float2 for each 32 of them, and the sum of each row.
+constexpr int shared_bytes(int tokens, int slice) {
+  return tokens * (slice + slice / 32 * 8 + kMaxRowsPerBlock * 4);
+}
+
+constexpr int slice_columns(int tokens, int columns) {
+  const int for_sums = shared_bytes(tokens, 0);
+  const int fitting = (strata::shared_limit - for_sums) / (shared_bytes(tokens, kSliceMultiple) - for_sums);
+  return std::min(columns, fitting * kSliceMultiple);
+}
+
+static_assert(slice_columns(kMaxTokens, kSliceMultiple) == kSliceMultiple, "the largest window needs one whole slice");
+
+__device__ __forceinline__ float widen(uint32_t bits, bool is_bf16) {
+  return is_bf16 ? __uint_as_float(bits << 16) : gguf::low_half(bits);
+}
+
+__device__ __forceinline__ uint16_t narrow(float value, bool is_bf16) {
+  return is_bf16 ? __bfloat16_as_ushort(__float2bfloat16_rn(value)) : __half_as_ushort(__float2half_rn(value));
+}
+
+__device__ __forceinline__ void load_eight(const Problem& p, int token, int column, float (&values)[8]) {
+  const uint16_t* source = p.x + token * p.x_stride + column * p.x_step;
+  if (p.x_step == 1 && reinterpret_cast<uintptr_t>(source) % 16 == 0) {
+    const uint4 chunk = __ldg(reinterpret_cast<const uint4*>(source));
+    const uint32_t words[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = widen(words[i / 2] >> i % 2 * 16, p.is_bf16);
+  } else {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = widen(source[i * p.x_step], p.is_bf16);
+  }
+}
+
+// A staged slice. Bytes lie as [token][16-byte chunk of a unit][unit], so that a warp's reads share no bank.
+template <int kBlocks>
+struct Window {
+  int4* bytes;
+  float2* factors;  // [token][block]: the block's scale, and that times the sum of its bytes
+  int units;
+
+  __device__ __forceinline__ int4& chunk(int token, int unit, int index) const {
+    return bytes[(token * 2 * kBlocks + index) * units + unit];
+  }
+  __device__ __forceinline__ float2& factor(int token, int block) const {
+    return factors[token * kBlocks * units + block];
+  }
+
+  // Four neighbouring lanes round one block, eight columns each.
+  __device__ __forceinline__ void stage(const Problem& p, int tokens, int first_column) const {
+    const int pieces = units * kBlocks * 4, all_pieces = tokens * pieces;
+    for (int item = threadIdx.x; (item & ~31) < all_pieces; item += kThreads) {
+      const int live = min(item, all_pieces - 1), token = tokens == 1 ? 0 : live / pieces;
+      const int piece = live - token * pieces;
+      float values[8];
+      load_eight(p, token, first_column + piece * 8, values);
+
+      // Compared as bits, a NaN is the largest, so it reaches the scale and the result.
+      uint32_t peak_bits = 0;
+#pragma unroll
+      for (float value : values) peak_bits = max(peak_bits, __float_as_uint(value) & 0x7FFFFFFF);
+      peak_bits = max(peak_bits, __shfl_xor_sync(~0u, peak_bits, 1));
+      peak_bits = max(peak_bits, __shfl_xor_sync(~0u, peak_bits, 2));
+      const float peak = __uint_as_float(peak_bits), inverse = peak > 1e-36f ? 127.f / peak : 0.f;
+
+      uint32_t words[2] = {};
+      int sum = 0;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const int rounded = __float2int_rn(values[i] * inverse);
+        words[i / 4] |= (rounded & 0xFFu) << i % 4 * 8;
+        sum += rounded;
+      }
+      sum += __shfl_xor_sync(~0u, sum, 1);
+      sum += __shfl_xor_sync(~0u, sum, 2);
+
+      if (item >= all_pieces) continue;
+      int4& target = chunk(token, piece / (4 * kBlocks), piece / 2 % (2 * kBlocks));
+      reinterpret_cast<uint2*>(&target)[piece % 2] = make_uint2(words[0], words[1]);
+      const float scale = peak * (1.f / 127.f);
+      if (piece % 4 == 0) factor(token, piece / 4) = make_float2(scale, scale * sum);
+    }
+  }
+};
+
+// Adds this lane's units of a slice to the sums of a warp's rows.
+template <class Format, int kTokens>
+__device__ __forceinline__ void multiply(const Window<Format::kBlocks>& window, const uint8_t* (&rows)[kRowsPerWarp],
+                                         const uint8_t* end, float (&sums)[kRowsPerWarp][kTokens]) {
+#pragma unroll 1
+  for (int unit = threadIdx.x % 32; unit < window.units; unit += 32) {
+    Format raw[kRowsPerWarp];
+    gguf::Block weights[kRowsPerWarp][Format::kBlocks];
+#pragma unroll
+    for (int r = 0; r < kRowsPerWarp; ++r) raw[r].fetch(rows[r], unit, end);
+#pragma unroll
+    for (int r = 0; r < kRowsPerWarp; ++r) raw[r].decode(unit, weights[r]);
+#pragma unroll
+    for (int token = 0; token < kTokens; ++token) {
+#pragma unroll
+      for (int b = 0; b < Format::kBlocks; ++b) {
+        const int4 low = window.chunk(token, unit, 2 * b), high = window.chunk(token, unit, 2 * b + 1);
+        const int bytes[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+        const float2 factor = window.factor(token, unit * Format::kBlocks + b);
+#pragma unroll
+        for (int r = 0; r < kRowsPerWarp; ++r) {
+          int dot = 0;
+#pragma unroll
+          for (int i = 0; i < 8; ++i) dot = strata::dp4a(weights[r][b].bytes[i], bytes[i], dot);
+          sums[r][token] = fmaf(weights[r][b].scale, factor.x * dot, sums[r][token]);
+          if (Format::kHasOffset) sums[r][token] = fmaf(-weights[r][b].offset, factor.y, sums[r][token]);
+        }
+      }
+    }
+  }
+}
+
+// Starts the first kilobytes of a row on their way to L2, a line for each lane.
+__device__ __forceinline__ void prefetch(const uint8_t* row, int64_t bytes) {
+  if (const int offset = threadIdx.x % 32 * 128; offset < bytes)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(row + offset));
+}
+
+template <class Format, int kTokens>
+__global__ void __launch_bounds__(kThreads, kTokens <= 2 ? 2 : 1)
+    kernel(const Problem p, const int slice, const int rows_per_block) {
+  constexpr int kUnit = 32 * Format::kBlocks;
+  extern __shared__ int4 shared[];
+  Window<Format::kBlocks> window{shared, reinterpret_cast<float2*>(shared + kTokens * slice / 16)};
+  float* totals = reinterpret_cast<float*>(window.factors + kTokens * slice / 32);
+
+  const int64_t first_row = int64_t{blockIdx.x} * rows_per_block;
+  const int row_count = min(int64_t{rows_per_block}, p.rows - first_row);
+  const int lane = threadIdx.x % 32, warp_row = threadIdx.x / 32 * kRowsPerWarp;
+  const uint8_t* end = p.weight + p.weight_bytes;
+
+  for (int done = 0; done < p.columns; done += window.units * kUnit) {
+    window.units = min(slice, p.columns - done) / kUnit;
+    const uint8_t* weights = p.weight + first_row * p.weight_stride + Format::bytes_before(done / kUnit);
+    // Memory would otherwise idle while the window is staged.
+    for (int row = warp_row; row < min(warp_row + kRowsPerWarp, row_count); ++row)
+      prefetch(weights + row * p.weight_stride, Format::bytes_before(window.units));
+    window.stage(p, kTokens, done);
+    __syncthreads();
+
+    for (int row = warp_row; row < row_count; row += kWarps * kRowsPerWarp) {
+      const uint8_t* rows[kRowsPerWarp];
+#pragma unroll
+      for (int r = 0; r < kRowsPerWarp; ++r) rows[r] = weights + min(row + r, row_count - 1) * p.weight_stride;
+      float sums[kRowsPerWarp][kTokens] = {};
+      multiply<Format>(window, rows, end, sums);
+#pragma unroll
+      for (int r = 0; r < kRowsPerWarp; ++r) {
+#pragma unroll
+        for (int token = 0; token < kTokens; ++token) {
+          float sum = sums[r][token];
+#pragma unroll
+          for (int distance = 16; distance; distance /= 2) sum += __shfl_xor_sync(~0u, sum, distance);
+          float& total = totals[token * kMaxRowsPerBlock + row + r];
+          if (lane == 0) total = done ? total + sum : sum;
+        }
+      }
+    }
+    __syncthreads();
+  }
+
+  for (int item = threadIdx.x; item < kTokens * kMaxRowsPerBlock; item += kThreads) {
+    const int token = item / kMaxRowsPerBlock, row = item % kMaxRowsPerBlock;
+    if (row >= row_count) continue;
+    const float bias = p.bias ? widen(p.bias[(first_row + row) * p.bias_step], p.is_bf16) : 0.f;
+    p.out[token * p.out_stride + first_row + row] = narrow((p.columns ? totals[item] : 0.f) + bias, p.is_bf16);
+  }
+}
+
+using Kernel = void (*)(Problem, int, int);
+
+template <class Format>
+constexpr Kernel kKernels[kMaxTokens] = {kernel<Format, 1>, kernel<Format, 2>, kernel<Format, 3>, kernel<Format, 4>,
+                                         kernel<Format, 5>, kernel<Format, 6>, kernel<Format, 7>, kernel<Format, 8>};
+
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+}  // namespace quant_matvec
+
+#define STRATA_EXPORT extern "C" __attribute__((visibility("default")))
+
+// The dynamic shared memory that a launch asks for. No image shows it, so tests read it here, with no GPU.
+STRATA_EXPORT int strata_quant_matvec_shared_bytes(int tokens, int columns) {
+  using namespace quant_matvec;
+  return tokens < 1 || tokens > kMaxTokens ? -1 : shared_bytes(tokens, slice_columns(tokens, columns));
+}
+
+// Launches on the current device. Returns null, or the text of a CUDA error.
+STRATA_EXPORT const char* strata_quant_matvec(const Problem* p, int sm_count, cudaStream_t stream) {
+  using namespace quant_matvec;
+  const int shared = strata_quant_matvec_shared_bytes(p->tokens, p->columns);
+  if (shared < 0) return cudaGetErrorString(cudaErrorInvalidValue);
+  const Kernel chosen = (p->is_q4_k ? kKernels<gguf::Q4_K> : kKernels<gguf::Q8_0>)[p->tokens - 1];
+
+  cudaError_t status = cudaSuccess;
+  // Always the whole limit: a smaller figure could undercut another thread's launch.
+  if (shared > strata::default_shared_limit)
+    status = cudaFuncSetAttribute(chosen, cudaFuncAttributeMaxDynamicSharedMemorySize, strata::shared_limit);
+  int resident = 0;
+  if (!status) status = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, chosen, kThreads, shared);
+  if (!status) {
+    // Each block stages the whole window, so there are as few as fill the GPU, in whole waves.
+    const int64_t wave = std::max(resident, 1) * sm_count;
+    const int64_t blocks = divide_up(p->rows, wave * kMaxRowsPerBlock) * wave;
+    int rows_per_block = divide_up(p->rows, blocks * kRowsPerWarp) * kRowsPerWarp;
+    int slice = slice_columns(p->tokens, p->columns);
+    void* arguments[] = {const_cast<Problem*>(p), &slice, &rows_per_block};
+    status = cudaLaunchKernel(chosen, divide_up(p->rows, rows_per_block), kThreads, arguments, shared, stream);
+  }
+  if (!status) return nullptr;
+  cudaGetLastError();  // torch may share this cudart, and would report the error again as its own
+  return cudaGetErrorString(status);
+}

@@ -1,0 +1,76 @@
+"""Checks and launches `rms_norm`."""
+
+from collections.abc import Sequence
+
+import torch
+
+from strata_kernels.errors import LaunchError
+from strata_kernels.ops import _wheel
+from strata_kernels.ops._checks import check_apart, check_form, check_out, check_tensors
+from strata_kernels.ops._rows import as_matrix, divide_up, matrix_pairs
+from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
+from strata_kernels.ops._wheel import Config
+
+_DEFAULT_EPS = torch.finfo(torch.float32).eps
+
+
+def rms_norm(
+    x: torch.Tensor,
+    normalized_shape: Sequence[int] | int,
+    weight: torch.Tensor | None = None,
+    eps: float | None = None,
+    *,
+    out: torch.Tensor | None = None,
+    config: Config | None = None,
+) -> torch.Tensor:
+    """x / sqrt(mean(x**2) + eps) * weight over the last dimensions, in fp32 and rounded once.
+
+    eps defaults to float32's epsilon, as in torch. `out` may be x itself.
+    """
+    if isinstance(normalized_shape, torch.Tensor):
+        raise LaunchError("rms_norm: as in torch, the shape comes second. Call rms_norm(x, weight.shape, weight, eps).")
+    check_tensors("rms_norm", x=x, weight=weight, out=out)
+    shape = tuple(normalized_shape) if isinstance(normalized_shape, (tuple, list)) else (normalized_shape,)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise LaunchError(f"rms_norm: x has shape {tuple(x.shape)}, which must end with normalized_shape, {shape}.")
+    check_form("rms_norm", "weight", weight, x.dtype, x.shape[-len(shape) :])
+    epsilon = _DEFAULT_EPS if eps is None else float(eps)
+    tracked = wants_gradient("rms_norm", out, x, weight)
+    rows, gains = x.flatten(-len(shape)), None if weight is None else weight.flatten()
+    if out is None:
+        out = x.new_empty(x.shape)
+        _OP(as_matrix(rows), gains, epsilon, as_matrix(out.flatten(-len(shape))), config=config)
+    else:
+        check_out("rms_norm", out, x.dtype, x.shape)
+        if len(shape) > 1 and not out.is_contiguous():
+            raise LaunchError("rms_norm: over several dimensions, out must be contiguous.")
+        _OP(rows, gains, epsilon, out.flatten(-len(shape)), config=config)
+    return without_gradient("rms_norm", out, x, weight) if tracked else out
+
+
+def _launch(x: torch.Tensor, weight: torch.Tensor | None, eps: float, out: torch.Tensor, config: Config | None) -> None:
+    in_place = x.data_ptr() == out.data_ptr() and x.stride() == out.stride()
+    check_apart("rms_norm", "out", out, x=None if in_place else x, weight=weight)
+    columns = x.shape[-1]
+    variants = _wheel.variants("rms_norm", x.dtype, x.device)
+    widths = [variant.constants["BN"] for variant in variants]
+    width = min([width for width in widths if width >= columns], default=max(widths))
+    settings = {"BN": width}
+    if config:
+        nearest_first = sorted(variants, key=lambda variant: variant.constants["BN"] != width)
+        forced = _wheel.with_config(tuple(nearest_first), config, x.device)
+        settings = {"BN": forced.constants["BN"], "config": dict(config)}
+    if not out.numel():
+        return
+    gains, gain_step = (_wheel.null(x.dtype, x.device), 1) if weight is None else (weight, weight.stride(0))
+    launch = _wheel.cache().kernel("rms_norm")[_grid]
+    for rows, result in matrix_pairs(x, out):
+        strides = *rows.stride(), gain_step, result.stride(0)
+        launch(rows, gains, result, *rows.shape, *strides, eps, int(weight is not None), **settings)
+
+
+def _grid(launch: Config) -> tuple[int]:
+    return (divide_up(launch["M"], launch["BM"]),)
+
+
+_OP = TorchOp("rms_norm", "Tensor x, Tensor? weight, float eps, Tensor(a!) out", _launch)

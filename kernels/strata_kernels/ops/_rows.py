@@ -1,0 +1,34 @@
+"""Tensors of any rank, as the matrices that kernels take."""
+
+import itertools
+import math
+
+import torch
+
+
+def as_matrix(tensor: torch.Tensor) -> torch.Tensor:
+    """All dimensions but the last as one. It is a copy only if no view can be."""
+    return tensor if tensor.dim() == 2 else tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
+
+
+def matrix_pairs(x: torch.Tensor, out: torch.Tensor) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Views that pair the rows of x with those of out: one pair, unless their strides allow no single matrix."""
+    if x.dim() <= 2 or (_evenly_spaced(x) and _evenly_spaced(out)):
+        return [(as_matrix(x), as_matrix(out))]
+    shortest = min(range(x.dim() - 1), key=lambda dim: x.shape[dim])
+    return [
+        pair for parts in zip(x.unbind(shortest), out.unbind(shortest), strict=True) for pair in matrix_pairs(*parts)
+    ]
+
+
+def _evenly_spaced(tensor: torch.Tensor) -> bool:
+    if tensor.is_contiguous():
+        return True
+    dims = [dim for dim in range(tensor.dim() - 1) if tensor.shape[dim] > 1]
+    return all(
+        tensor.stride(outer) == tensor.stride(inner) * tensor.shape[inner] for outer, inner in itertools.pairwise(dims)
+    )
+
+
+def divide_up(a: int, b: int) -> int:
+    return -(-a // b)

@@ -1,0 +1,85 @@
+"""The cases of `strata-kernels check`: each op on fresh random inputs, against its float64 reference."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from strata_kernels import ops
+from strata_kernels.ops import _wheel
+from strata_kernels.ops._attention import reference as attention
+from strata_kernels.ops._linear import reference as linear
+from strata_kernels.ops._nvfp4_linear import reference as nvfp4
+from strata_kernels.ops._quant_matvec import reference as quant
+from strata_kernels.ops._rms_norm import reference as rms_norm
+from strata_kernels.ops._timing import gpu_seconds
+
+# Rounding x to 8 bits costs about 0.55% on normally distributed values.
+_QUANT_MATVEC_LIMIT = 0.01
+
+
+class Case(NamedTuple):
+    op: str
+    name: str
+    reference: Callable[..., Any]
+    arguments: tuple[Any, ...]  # on the CPU, where the reference runs: it must not depend on the GPU under test
+    options: dict[str, Any]
+
+
+class Result(NamedTuple):
+    op: str
+    case: str
+    dtype: str
+    error: float | None  # the norm of the difference over that of the reference
+    limit: float
+    microseconds: float | None
+    problem: str | None
+
+
+def run_cases(device: torch.device) -> Iterator[Result]:
+    for dtype in _wheel.TYPE_NAMES:
+        for case in _cases(dtype):
+            yield _run(case, dtype, device)
+
+
+def _cases(dtype: torch.dtype) -> Iterator[Case]:
+    def randn(*shape: int) -> torch.Tensor:
+        return torch.randn(shape).to(dtype)
+
+    for rows, columns in ((2048, 4096), (37, 1001)):
+        arguments: tuple[Any, ...] = randn(rows, columns), (columns,), randn(columns), 1e-6
+        yield Case("rms_norm", f"{rows} x {columns}", rms_norm.rms_norm, arguments, {})
+    for rows, columns, depth in ((1, 4096, 2048), (2048, 2048, 1024), (77, 333, 1001)):
+        arguments = randn(rows, depth), randn(columns, depth), randn(columns)
+        yield Case("linear", f"{rows} x {columns} x {depth}", linear.linear, arguments, {})
+    for rows, columns, depth in ((1, 4096, 2048), (333, 1001, 1040)):
+        arguments = randn(rows, depth), *nvfp4.random_weight(columns, depth), 1e-3, randn(columns)
+        yield Case("nvfp4_linear", f"{rows} x {columns} x {depth}", nvfp4.nvfp4_linear, arguments, {})
+    for quant_type in ("Q8_0", "Q4_K"):
+        for rows, columns, depth in ((1, 4096, 2048), (8, 333, 11008)):
+            arguments = randn(rows, depth), quant.random_weight(columns, depth, quant_type), quant_type
+            yield Case("quant_matvec", f"{quant_type} {rows} x {columns} x {depth}", quant.quant_matvec, arguments, {})
+    for queries, keys, dim in ((700, 777, 64), (1024, 1024, 128), (400, 333, 256), (1, 4099, 128), (3, 1000, 512)):
+        arguments = randn(1, 8, queries, dim), randn(1, 2, keys, dim), randn(1, 2, keys, dim)
+        yield Case("attention", f"{queries} x {keys} x {dim}", attention.attention, arguments, {"causal": True})
+
+
+def _run(case: Case, dtype: torch.dtype, device: torch.device) -> Result:
+    limit = _QUANT_MATVEC_LIMIT if case.op == "quant_matvec" else torch.finfo(dtype).eps
+    result = Result(case.op, case.name, _wheel.TYPE_NAMES[dtype], None, limit, None, None)
+    want = case.reference(*case.arguments, **case.options)
+    want = want[0] if isinstance(want, tuple) else want
+    try:
+        arguments = [item.to(device) if isinstance(item, torch.Tensor) else item for item in case.arguments]
+        call = functools.partial(getattr(ops, case.op), *arguments, **case.options)
+        # The allocator hands this poisoned block to the op next, so an element that it skips stays NaN.
+        torch.full(want.shape, math.nan, dtype=dtype).to(device)
+        error = float((call().cpu().double() - want).norm() / want.norm())
+        if not math.isfinite(error):
+            return result._replace(problem="the result is not finite")
+        problem = None if error <= limit else "the error is above the limit"
+        return result._replace(error=error, microseconds=gpu_seconds([call] * 5, repeats=3) * 1e6, problem=problem)
+    except RuntimeError as failure:  # ours, and torch's for a fault on the GPU
+        return result._replace(problem=" ".join(str(failure).split()))

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from strata_kernels import __version__
+from strata_kernels import __version__, check
 from strata_kernels.audit import command as audit
 from strata_kernels.audit.text import printable
 from strata_kernels.doctor import command as doctor
@@ -15,6 +15,7 @@ from strata_matrix import MatrixError
 _COMMANDS = (
     ("audit", audit, "say which archs a wheel, library, folder or installed package runs on"),
     ("doctor", doctor, "say what runs on this machine's GPUs, and how to mend the rest"),
+    ("check", check, "run every shipped op on a GPU against its reference"),
 )
 
 

@@ -1,5 +1,6 @@
 """What `linear` and `nvfp4_linear` share: the choice of tile, and the staging of bf16 for fp16 tensor cores."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,18 +19,33 @@ Arguments = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], tuple[Any, ...]
 _ALIGNMENT = 16
 
 
-def choose_variant(kernel: str, x: torch.Tensor, columns: int, config: Config | None) -> Variant:
-    """The tile for this many rows and columns: the largest that still gives most SMs work."""
+def choose_variant(
+    kernel: str, x: torch.Tensor, columns: int, config: Config | None, others: tuple[Variant, ...] = ()
+) -> Variant:
+    """The tile for this many rows and columns: the largest that still gives most SMs work.
+
+    A config may force any of the kernel's tiles, or one of `others`.
+    """
     dtype, device, rows = x.dtype, x.device, x.shape[:-1].numel()
-    small, medium, large = (_wheel.variants(kernel, dtype, device, BATCH=size) for size in ("small", "medium", "large"))
+    single, small, medium, large = _by_batch(kernel, dtype, device)
     tile = large[0].config
-    if rows <= min(16, 4 * small[0].config["BM"]):
+    if rows == 1 and single:
+        chosen = single
+    elif rows <= min(16, 8 * small[0].config["BM"]):
         chosen = small
-    elif 2 * rows > tile["BM"] and 2 * _tiles(rows, columns, tile) > _wheel.sm_count(device):
+    elif 2 * rows > tile["BM"] and 2 * count_tiles(rows, columns, tile) > _wheel.sm_count(device):
         chosen = large
     else:
         chosen = medium
-    return _wheel.with_config(chosen + large + medium + small, config, device) if config else chosen[0]
+    return (
+        _wheel.with_config(chosen + large + medium + small + single + others, config, device) if config else chosen[0]
+    )
+
+
+@functools.cache
+def _by_batch(kernel: str, dtype: torch.dtype, device: torch.device) -> list[tuple[Variant, ...]]:
+    required = [_wheel.variants(kernel, dtype, device, BATCH=size) for size in ("small", "medium", "large")]
+    return [_wheel.built(kernel, dtype, device, BATCH="single"), *required]
 
 
 def workspace_size(variant: Variant, x: torch.Tensor, *, minimum: bool = False) -> int:
@@ -39,25 +55,40 @@ def workspace_size(variant: Variant, x: torch.Tensor, *, minimum: bool = False) 
     return rows * _row_bytes(x) if _is_staged(variant, x) else 0
 
 
+def check_memory(
+    op: str,
+    variant: Variant,
+    x: torch.Tensor,
+    out: torch.Tensor,
+    workspace: torch.Tensor | None,
+    **inputs: torch.Tensor | None,
+) -> None:
+    """The workspace will do, and nothing that is written overlaps anything else."""
+    check_apart(op, "out", out, x=x, **inputs)
+    if workspace is None:
+        return
+    if not workspace.is_contiguous() or workspace.data_ptr() % _ALIGNMENT:
+        raise LaunchError(f"{op}: workspace must be contiguous and start at a multiple of {_ALIGNMENT} bytes.")
+    if workspace.nbytes < (least := workspace_size(variant, x, minimum=True)):
+        raise LaunchError(
+            f"{op}: workspace has {workspace.nbytes} bytes, and one tile of rows needs {least}. "
+            f"ops.{op}_workspace_size tells the size."
+        )
+    check_apart(op, "workspace", workspace, x=x, out=out, **inputs)
+
+
 def multiply(
-    kernel: str,
+    variant: Variant,
     x: torch.Tensor,
     out: torch.Tensor,
     workspace: torch.Tensor | None,
     config: Config | None,
     arguments: Arguments,
-    **inputs: torch.Tensor | None,
 ) -> None:
-    """Launch a product kernel over all of x. `inputs` are its other tensors, which nothing may overwrite."""
-    variant = choose_variant(kernel, x, out.shape[-1], config)
-    check_apart(kernel, "out", out, x=x, **inputs)
-    if workspace is not None:
-        _check_workspace(kernel, workspace, workspace_size(variant, x, minimum=True))
-        check_apart(kernel, "workspace", workspace, x=x, out=out, **inputs)
+    """Launch a product kernel over all of x."""
     if not out.numel():
         return
-
-    launcher = _wheel.cache().kernel(kernel)
+    launcher = _wheel.cache().kernel(variant.kernel)
     settings = {"BATCH": variant.constants["BATCH"]} | ({"config": dict(config)} if config else {})
     if _is_staged(variant, x):
         if workspace is None:
@@ -77,16 +108,16 @@ def multiply(
         launcher[_grid](*arguments(rows, shifts, result), **settings)
 
 
-def _tiles(rows: int, columns: int, tile: Config) -> int:
+def count_tiles(rows: int, columns: int, tile: Config) -> int:
     return divide_up(rows, tile["BM"]) * divide_up(columns, tile["BN"])
 
 
 def _grid(launch: Config) -> tuple[int]:
-    return (_tiles(launch["M"], launch["N"], launch),)
+    return (count_tiles(launch["M"], launch["N"], launch),)
 
 
 def _is_staged(variant: Variant, x: torch.Tensor) -> bool:
-    return bool(x.dtype == torch.bfloat16 and variant.config["DOT"] == "fp16")
+    return bool(x.dtype == torch.bfloat16 and variant.config.get("DOT") == "fp16")
 
 
 def _staged_stride(x: torch.Tensor) -> int:
@@ -96,16 +127,6 @@ def _staged_stride(x: torch.Tensor) -> int:
 def _row_bytes(x: torch.Tensor) -> int:
     """A row as fp16, padded to keep the next aligned, and its int32 shift."""
     return 2 * _staged_stride(x) + 4
-
-
-def _check_workspace(op: str, workspace: torch.Tensor, least: int) -> None:
-    if not workspace.is_contiguous() or workspace.data_ptr() % _ALIGNMENT:
-        raise LaunchError(f"{op}: workspace must be contiguous and start at a multiple of {_ALIGNMENT} bytes.")
-    if workspace.nbytes < least:
-        raise LaunchError(
-            f"{op}: workspace has {workspace.nbytes} bytes, and one tile of rows needs {least}. "
-            f"ops.{op}_workspace_size tells the size."
-        )
 
 
 def _chunks(x: torch.Tensor, out: torch.Tensor, workspace: torch.Tensor, tile_rows: int) -> list[tuple[Any, ...]]:

@@ -8,7 +8,7 @@ import torch
 
 import strata_kernels
 from strata_kernels.discovery import SHIPPED
-from strata_kernels.entries import LeftOut, Variant, same, show_values
+from strata_kernels.entries import LeftOut, Variant, label, same, show_values
 from strata_kernels.errors import MissError, UnsupportedError
 
 Config = Mapping[str, Any]
@@ -34,19 +34,28 @@ def null(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
 
 
 @functools.cache
+def built(kernel: str, dtype: torch.dtype, device: torch.device, **constants: Any) -> tuple[Variant, ...]:
+    """A kernel's variants for a dtype and these constants, those for aligned tensors first. There may be none."""
+    rows = cache().selection(device).manifest.variants(kernel)
+    return tuple(sorted((row for row in rows if _fits(row, dtype, constants)), key=lambda variant: variant.general))
+
+
+@functools.cache
 def variants(kernel: str, dtype: torch.dtype, device: torch.device, **constants: Any) -> tuple[Variant, ...]:
-    """A kernel's variants for a dtype and these constants, those for aligned tensors first."""
+    """As `built`, but having none is an error, with the manifest's reason."""
+    if found := built(kernel, dtype, device, **constants):
+        return found
     manifest = cache().selection(device).manifest
+    reasons = [row.reason for row in manifest.left_out(kernel) if _fits(row, dtype, constants)]
+    raise UnsupportedError(
+        f"{label(kernel, {'T': TYPE_NAMES[dtype], **constants})} is not built for {manifest.cell.arch}: "
+        f"{reasons[0] if reasons else 'the wheel has no such variant.'}"
+    )
 
-    def fits(row: Variant | LeftOut) -> bool:
-        typed = str(row.signature["out"]).partition(":")[0] == f"*{TYPE_NAMES[dtype]}"
-        return typed and all(same(row.constants[name], value) for name, value in constants.items())
 
-    if found := sorted(filter(fits, manifest.variants(kernel)), key=lambda variant: variant.general):
-        return tuple(found)
-    reason = next((row.reason for row in manifest.left_out(kernel) if fits(row)), "the wheel has no such variant.")
-    wanted = show_values({"T": TYPE_NAMES[dtype], **constants})
-    raise UnsupportedError(f"{kernel}[{wanted}] is not built for {manifest.cell.arch}: {reason}")
+def _fits(row: Variant | LeftOut, dtype: torch.dtype, constants: Config) -> bool:
+    typed = TYPE_NAMES[dtype] in str(row.signature["out"])
+    return typed and all(same(row.constants[name], value) for name, value in constants.items())
 
 
 def with_config(candidates: tuple[Variant, ...], config: Config, device: torch.device) -> Variant:
@@ -54,7 +63,7 @@ def with_config(candidates: tuple[Variant, ...], config: Config, device: torch.d
     for variant in candidates:
         if all(name in variant.settings and same(variant.settings[name], value) for name, value in config.items()):
             return variant
-    held = "\n  ".join(dict.fromkeys(show_values(variant.config) for variant in candidates))
+    held = "\n  ".join(dict.fromkeys(show_values(variant.constants | variant.config) for variant in candidates))
     raise MissError(
         f"{candidates[0].kernel} has no config ({show_values(dict(config))}) for this call in the "
         f"{cache().selection(device).cell} wheel. Leave config= out, or give one of these:\n  {held}"

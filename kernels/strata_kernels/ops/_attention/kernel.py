@@ -3,8 +3,8 @@
 The rows of a tile are (query position, head) pairs of one KV head, position first. So the query heads of a group share
 each load of K and V, and one decoded token still fills several rows.
 
-Scores are kept in base 2. For each row the loop carries `top`, the largest score so far, `mass`, the sum of
-2**(score - top), and `total`, the sum of 2**(score - top) * value.
+`scale` is not negative and includes log2(e), so a key's weight is 2**((score - top) * scale). For each row the loop
+carries `top`, the largest score so far, `mass`, the sum of the weights, and `total`, the sum of weight * value.
 
 Where bf16 meets fp16 tensor cores, each row of Q, K and V is scaled to the top of fp16's range by a power of two. The
 factors of Q and K are applied to the fp32 scores. Those of V go into the probabilities, which are then divided by their
@@ -26,7 +26,10 @@ from strata_kernels.ops._numerics.kernel import (
 )
 
 LN_2 = tl.constexpr(0.6931471805599453)
-SMALLEST_UNIT = tl.constexpr(2.0**-126)
+FP32_MIN_NORMAL = tl.constexpr(2.0**-126)
+HUGE_SCORE = tl.constexpr(2.0**24)
+# Moved from K's factors to Q's, so that a score stays finite in spite of Q's scaling.
+HEADROOM = tl.constexpr(2.0**16)
 
 
 @triton.jit
@@ -38,8 +41,20 @@ def _to_fp16(bits):
 
 
 @triton.jit
-def _load(pointers, live, MASKED: tl.constexpr):
-    return tl.load(pointers, mask=live, other=0) if MASKED else tl.load(pointers)
+def _exponent_only(values):
+    return (values.to(tl.int32, bitcast=True) & 0x7F800000).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _load(source, stride, batch, head, start, stop, BN: tl.constexpr, BD: tl.constexpr, HOW: tl.constexpr):
+    """Rows of K or V from `start` on. `source` points at the head, or for "tma" describes the whole tensor."""
+    if HOW == "tma":
+        tile = tl.reshape(source.load([batch, head, start, 0]), (BN, BD))
+    else:
+        rows = tl.arange(0, BN)[:, None]
+        pointers = source + tl.cast(start, tl.int64) * stride + (rows * stride + tl.arange(0, BD)[None, :])
+        tile = tl.load(pointers, mask=rows < stop - start, other=0) if HOW == "masked" else tl.load(pointers)
+    return tile
 
 
 @triton.jit
@@ -54,6 +69,8 @@ def _attend(
     v,
     k_stride,
     v_stride,
+    batch,
+    head,
     first,
     stop,
     last_visible,
@@ -62,57 +79,51 @@ def _attend(
     DOT: tl.constexpr,
     PREFETCH: tl.constexpr,
     RELAYOUT: tl.constexpr,
+    TMA: tl.constexpr,
+    RESCALED: tl.constexpr,
     MASKED: tl.constexpr,
 ):
     """Fold keys [first, stop) into the running state. `queries` is the Q tile, or pointers to its first BD columns."""
     HEAD_DIM: tl.constexpr = total.shape[1]
-    RESCALED: tl.constexpr = DOT == "fp16" and k.dtype.element_ty == tl.int16
+    HOW: tl.constexpr = "tma" if TMA else "masked" if MASKED else "whole"
     keys = tl.arange(0, BN)
-    k_offsets = keys[:, None] * k_stride + tl.arange(0, BD)[None, :]
-    v_offsets = keys[:, None] * v_stride + tl.arange(0, HEAD_DIM)[None, :]
-    k += first.to(tl.int64) * k_stride
-    v += first.to(tl.int64) * v_stride
     if PREFETCH:
-        k_next = tl.load(k + k_offsets, mask=(keys < stop - first)[:, None], other=0)
-        v_next = tl.load(v + v_offsets, mask=(keys < stop - first)[:, None], other=0)
+        k_next = _load(k, k_stride, batch, head, first, stop, BN, BD, "masked")
+        v_next = _load(v, v_stride, batch, head, first, stop, BN, HEAD_DIM, "masked")
     for start in range(first, stop, BN):
-        live = (keys < stop - start)[:, None]
         scores = tl.zeros((total.shape[0], BN), tl.float32)
         if BD == HEAD_DIM:
-            ks = k_next if PREFETCH else _load(k + k_offsets, live, MASKED)
+            ks = k_next if PREFETCH else _load(k, k_stride, batch, head, start, stop, BN, BD, HOW)
             if RESCALED:
                 ks, k_factor = _to_fp16(ks)
-            scores = relaid(dot_rows(queries, ks, scores, DOT), RELAYOUT)
+            scores = relaid(dot_rows(queries, ks, scores, DOT, RELAYOUT), RELAYOUT)
             if RESCALED:
-                scores *= k_factor[None, :]
+                scores *= (k_factor * (1.0 / HEADROOM))[None, :]
         else:
             for column in range(0, HEAD_DIM, BD):
-                ks = _load(k + column + k_offsets, live, MASKED)
-                scores = dot_rows(tl.load(queries + column), ks, scores, DOT)
-        k += BN * k_stride
+                ks = _load(k + column, k_stride, batch, head, start, stop, BN, BD, HOW)
+                scores = dot_rows(tl.load(queries + column), ks, scores, DOT, RELAYOUT)
         if PREFETCH:
-            k_next = tl.load(k + k_offsets, mask=(keys < stop - start - BN)[:, None], other=0)
+            k_next = _load(k, k_stride, batch, head, start + BN, stop, BN, BD, "masked")
 
         if MASKED:
-            scores = tl.where(keys[None, :] <= (last_visible - start)[:, None], scores * scale[:, None], -float("inf"))
-            new_top = tl.maximum(top, tl.max(scores, 1))
-            base = tl.where(new_top == -float("inf"), 0.0, new_top)
-            weights = tl.exp2(scores - base[:, None])
-        else:
-            # The scale is not negative, so it commutes with the maximum and fuses with the subtraction.
-            new_top = tl.maximum(top, tl.max(scores, 1) * scale)
-            base = new_top
-            weights = tl.exp2(scores * scale[:, None] - base[:, None])
-        decay = tl.exp2(top - base)
+            scores = tl.where(keys[None, :] <= (last_visible - start)[:, None], scores, -float("inf"))
+        new_top = tl.maximum(top, tl.max(scores, 1))
+        base = tl.where(new_top == -float("inf"), 0.0, new_top) if MASKED else new_top
+        # One fused multiply-add a score leaves the rounding error of base * scale in the exponent, which for huge
+        # scores would overflow. There only the largest score counts, and a power of two scales it with no error.
+        step = tl.where(tl.abs(base * scale) < HUGE_SCORE, scale, _exponent_only(scale))
+        weights = tl.exp2(scores * step[:, None] - (base * step)[:, None])
+        decay = tl.exp2((top - base) * scale)
         top = new_top
         mass = mass * decay + tl.sum(weights, 1)
 
-        vs = v_next if PREFETCH else _load(v + v_offsets, live, MASKED)
+        vs = v_next if PREFETCH else _load(v, v_stride, batch, head, start, stop, BN, HEAD_DIM, HOW)
         if RESCALED:
             vs, v_factor = _to_fp16(vs)
             weights *= v_factor[None, :]
             old_unit = unit * decay
-            unit = tl.maximum(tl.maximum(old_unit, tl.max(weights, 1)), SMALLEST_UNIT)
+            unit = tl.maximum(tl.maximum(old_unit, tl.max(weights, 1)), FP32_MIN_NORMAL)
             inverse = 1.0 / unit
             weights *= inverse[:, None]
             decay = old_unit * inverse
@@ -122,9 +133,8 @@ def _attend(
             total = total * decay[:, None] + relaid(tl.dot(weights, vs), RELAYOUT)
         else:
             total = dot(weights, vs, total * decay[:, None], DOT)
-        v += BN * v_stride
         if PREFETCH:
-            v_next = tl.load(v + v_offsets, mask=(keys < stop - start - BN)[:, None], other=0)
+            v_next = _load(v, v_stride, batch, head, start + BN, stop, BN, HEAD_DIM, "masked")
     return total, top, mass, unit
 
 
@@ -163,12 +173,15 @@ def attention(
     BD: tl.constexpr = 0,
     PREFETCH: tl.constexpr = False,
     RELAYOUT: tl.constexpr = False,
+    TMA: tl.constexpr = False,
 ):
     """A program folds one split of the keys into BM rows. Position i sees the keys up to i + diagonal.
 
     With one split it writes `out` and `lse`. DECODE allows more, whose results go to `partial` and `lse`, for `merge`.
     BD, if set, computes the scores in slices of that width, where a whole Q tile would not fit the registers.
+    With TMA, k and v are tensor descriptors, and the copy engine loads them.
     """
+    RESCALED: tl.constexpr = DOT == "fp16" and q.dtype.element_ty == tl.bfloat16
     SLICE: tl.constexpr = BD if BD else HEAD_DIM
     # Causal tiles differ in cost, so the longest start first, within sections of heads whose K and V share the cache.
     tiles = tl.cdiv(q_len * group, BM)
@@ -178,23 +191,25 @@ def attention(
     section_size = tl.minimum(section, batch_heads - section_start)
     within = index - section_start * tiles
     tile = tiles - 1 - within // section_size
-    batch_head = (section_start + within % section_size).to(tl.int64)
+    batch_head = section_start + within % section_size
     batch = batch_head // kv_heads
     kv_head = batch_head % kv_heads
 
     rows = tile * BM + tl.arange(0, BM)
     position = tl.minimum(rows // group, q_len - 1)
     member = rows % group
-    q_rows = batch * q_batch_stride + (kv_head * group + member) * q_head_stride + position.to(tl.int64) * q_stride
+    q_rows = batch * q_batch_stride + (kv_head * group + member) * q_head_stride + position * q_stride
     queries = as_stored(q, DOT) + q_rows[:, None] + tl.arange(0, SLICE)[None, :]
     row_scale = tl.full((BM,), scale, tl.float32)
     if SLICE == HEAD_DIM:
         queries = tl.load(queries)
-        if DOT == "fp16" and queries.dtype == tl.int16:
+        if RESCALED:
             queries, q_factor = _to_fp16(queries)
-            row_scale *= q_factor
-    keys = as_stored(k, DOT) + batch * k_batch_stride + kv_head * k_head_stride
-    values = as_stored(v, DOT) + batch * v_batch_stride + kv_head * v_head_stride
+            row_scale *= q_factor * HEADROOM
+    # A scale of zero would turn a masked score into NaN.
+    row_scale = tl.maximum(row_scale, FP32_MIN_NORMAL)
+    keys = k if TMA else as_stored(k, DOT) + batch * k_batch_stride + kv_head * k_head_stride
+    values = v if TMA else as_stored(v, DOT) + batch * v_batch_stride + kv_head * v_head_stride
 
     first = split * split_size
     end = first + tl.minimum(split_size, k_len - first)
@@ -210,26 +225,27 @@ def attention(
         seen_by_all = tl.minimum(end, tile * BM // group + diagonal + 1)
         plain_stop = first + tl.maximum(seen_by_all - first, 0) // BN * BN
         total, top, mass, unit = _attend(
-            total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride,
-            first, plain_stop, last_visible, BN, SLICE, DOT, PREFETCH, RELAYOUT, False,
+            total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride, batch, kv_head,
+            first, plain_stop, last_visible, BN, SLICE, DOT, PREFETCH, RELAYOUT, TMA, RESCALED, False,
         )  # fmt: skip
         first = plain_stop
     total, top, mass, unit = _attend(
-        total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride,
-        first, stop, last_visible, BN, SLICE, DOT, PREFETCH, RELAYOUT, True,
+        total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride, batch, kv_head,
+        first, stop, last_visible, BN, SLICE, DOT, PREFETCH, RELAYOUT, TMA, RESCALED, True,
     )  # fmt: skip
 
     blind = mass == 0
     mass = tl.where(blind, 1.0, mass)
     result = total * (unit / mass)[:, None]
+    log_mass = top * row_scale + tl.log2(mass)
     live = rows < q_len * group
-    slots = ((batch_head * group + member) * q_len + position) * splits + split
+    slots = ((batch_head.to(tl.int64) * group + member) * q_len + position) * splits + split
     offsets = slots[:, None] * HEAD_DIM + tl.arange(0, HEAD_DIM)[None, :]
     if not DECODE or splits == 1:
-        tl.store(lse + slots, tl.where(blind, float("inf"), (top + tl.log2(mass)) * LN_2), mask=live)
+        tl.store(lse + slots, tl.where(blind, float("inf"), log_mass * LN_2), mask=live)
         store_rounded(as_stored(out, DOT) + offsets, result, live[:, None])
     else:
-        tl.store(lse + slots, top + tl.log2(mass), mask=live)
+        tl.store(lse + slots, log_mass, mask=live)
         tl.store(partial + offsets, result, mask=live[:, None])
 
 

@@ -5,11 +5,12 @@ from typing import Any, Literal, overload
 
 import torch
 
+from strata_kernels.descriptors import Descriptor
 from strata_kernels.entries import Variant
 from strata_kernels.errors import LaunchError, UnsupportedError
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._checks import check_form, check_tensors
-from strata_kernels.ops._rows import divide_up
+from strata_kernels.ops._rows import divide_up, is_describable
 from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
 from strata_kernels.ops._wheel import Config
 
@@ -20,8 +21,9 @@ MAX_DECODE_QUERIES = 16
 _MAX_LENGTH = 2**30
 _MAX_KEY_STRIDE = 2**22
 _ALIGNMENT = 16
-_PROGRAMS_PER_SM = 2
 _MIN_SPLIT = 128
+# Encoding descriptors takes the host tens of microseconds, so they serve only work that takes the GPU longer.
+_TMA_MIN_PRODUCTS = 2**33
 
 
 @overload
@@ -100,7 +102,7 @@ def _launch(
     scale: float,
     config: Config | None,
 ) -> None:
-    variant = _choose_variant(q, config)
+    variant = _choose_variant(q, k, v, config)
     if not out.numel():
         return
     batch, heads, queries, dim = q.shape
@@ -110,7 +112,8 @@ def _launch(
         raise LaunchError(f"attention: keys, and queries times the heads of a group, must number below {_MAX_LENGTH}.")
     if scale < 0:
         q, scale = -q, -scale
-    (q, q_strides), (k, k_strides), (v, v_strides) = _aligned(q), _aligned(k), _aligned(v)
+    prepare = _described if variant.kernel == "attention_tma" else _aligned
+    (q, q_strides), (k, k_strides), (v, v_strides) = _aligned(q), prepare(k), prepare(v)
 
     tiles = divide_up(queries * group, variant.config["BM"])
     splits, split_size = _split_keys(variant, q, keys, batch_heads * tiles)
@@ -121,7 +124,7 @@ def _launch(
     sections = divide_up(batch_heads, divide_up(4 * sm_count, tiles) if causal and splits == 1 else 1)
 
     cache = _wheel.cache()
-    cache.kernel("attention")[(batch_heads * tiles * splits,)](
+    cache.kernel(variant.kernel)[(batch_heads * tiles * splits,)](
         *(q, k, v, out, partial_lse, partial, *q_strides, *k_strides, *v_strides),
         *(batch_heads, kv_heads, group, queries, keys, keys - queries if causal else keys),
         *(splits, split_size, divide_up(batch_heads, sections), scale * math.log2(math.e)),
@@ -134,7 +137,7 @@ def _launch(
         cache.kernel("attention_merge")[grid](partial, partial_lse, out, lse, splits, dim)
 
 
-def _choose_variant(q: torch.Tensor, config: Config | None) -> Variant:
+def _choose_variant(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, config: Config | None) -> Variant:
     """Decode has short tiles and splits the keys. It also serves a chunk too small to fill the GPU with long ones."""
     queries, dim = q.shape[2:]
     decode = _wheel.variants("attention", q.dtype, q.device, HEAD_DIM=dim, DECODE=True)
@@ -144,6 +147,9 @@ def _choose_variant(q: torch.Tensor, config: Config | None) -> Variant:
         built = _wheel.variants("attention", q.dtype, q.device, HEAD_DIM=dim)
         return _wheel.with_config(decode + built, config or {}, q.device)
     prefill = _wheel.variants("attention", q.dtype, q.device, HEAD_DIM=dim, DECODE=False)
+    with_tma = _wheel.built("attention_tma", q.dtype, q.device, HEAD_DIM=dim)
+    if with_tma and is_describable(k) and is_describable(v):
+        prefill = with_tma + prefill if q.numel() * k.shape[2] >= _TMA_MIN_PRODUCTS else prefill + with_tma
     is_short = q.shape[:3].numel() <= decode[0].config["BM"] * _wheel.sm_count(q.device)
     candidates = decode + prefill if is_short else prefill + decode
     return _wheel.with_config(candidates, config, q.device) if config else candidates[0]
@@ -153,7 +159,8 @@ def _split_keys(variant: Variant, q: torch.Tensor, keys: int, programs: int) -> 
     """How many splits, and the keys in each."""
     wanted = 1
     if variant.constants["DECODE"]:
-        to_fill = _PROGRAMS_PER_SM * _wheel.sm_count(q.device) // programs
+        # Two programs keep an SM's loads in flight; four, if they have one row each.
+        to_fill = (4 if variant.config["BM"] == 1 else 2) * _wheel.sm_count(q.device) // programs
         wanted = max(1, min(to_fill, keys // _MIN_SPLIT, _merge_config(q)["MAX_SPLITS"]))
     tile = max(variant.config["BN"], _ALIGNMENT)
     size = max(1, divide_up(keys, wanted * tile)) * tile
@@ -162,6 +169,10 @@ def _split_keys(variant: Variant, q: torch.Tensor, keys: int, programs: int) -> 
 
 def _merge_config(q: torch.Tensor) -> Config:
     return _wheel.variants("attention_merge", q.dtype, q.device)[0].config
+
+
+def _described(tensor: torch.Tensor) -> tuple[Descriptor, list[int]]:
+    return Descriptor(tensor), [0, 0, 0]
 
 
 def _aligned(tensor: torch.Tensor) -> tuple[torch.Tensor, list[int]]:

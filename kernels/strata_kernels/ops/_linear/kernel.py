@@ -4,10 +4,12 @@ import triton
 import triton.language as tl
 
 from strata_kernels.ops._numerics.kernel import (
+    add_bias,
     as_stored,
     dot_rows,
     power_of_two,
     relaid,
+    rows_of,
     shift_into_fp16,
     store_product,
     tile_of,
@@ -36,34 +38,45 @@ def stage_rows(x, staged, shifts, K, x_stride, x_step, staged_stride, BK: tl.con
 
 
 @triton.jit
-def _load_slices(x_tile, w_tile, remaining, BK: tl.constexpr):
+def _load_slices(x_tile, w_tile, x_live, remaining, BK: tl.constexpr):
     live = tl.arange(0, BK)[None, :] < remaining
-    return tl.load(x_tile, mask=live, other=0), tl.load(w_tile, mask=live, other=0)
+    return tl.load(x_tile, mask=x_live[:, None] & live, other=0), tl.load(w_tile, mask=live, other=0)
 
 
 @triton.jit
-def _product(x_tile, w_tile, x_step, w_step, K, w_factor, DOT: tl.constexpr, PREFETCH: tl.constexpr):
+def _product(
+    x_tile,
+    w_tile,
+    x_live,
+    x_step,
+    w_step,
+    K,
+    w_factor,
+    DOT: tl.constexpr,
+    PREFETCH: tl.constexpr,
+    RELAYOUT: tl.constexpr,
+):
     """The sum over K, and the largest magnitudes among the weights that had to be converted to fp16."""
     BK: tl.constexpr = x_tile.shape[1]
     total = tl.zeros((x_tile.shape[0], w_tile.shape[0]), tl.float32)
     peak = tl.zeros(w_tile.shape, tl.float32)
     if PREFETCH:
-        x_next, w_next = _load_slices(x_tile, w_tile, K, BK)
+        x_next, w_next = _load_slices(x_tile, w_tile, x_live, K, BK)
     for start in range(0, K, BK):
         if PREFETCH:
             xs, ws = x_next, w_next
         else:
-            xs, ws = _load_slices(x_tile, w_tile, K - start, BK)
+            xs, ws = _load_slices(x_tile, w_tile, x_live, K - start, BK)
         x_tile += BK * x_step
         w_tile += BK * w_step
         if PREFETCH:
-            x_next, w_next = _load_slices(x_tile, w_tile, K - start - BK, BK)
+            x_next, w_next = _load_slices(x_tile, w_tile, x_live, K - start - BK, BK)
         if DOT == "fp16" and ws.dtype == tl.int16:
             wide = widen(ws)
             peak = tl.maximum(peak, tl.abs(wide))
-            total = dot_rows(xs, (wide * w_factor).to(tl.float16), total, DOT)
+            total = dot_rows(xs, (wide * w_factor).to(tl.float16), total, DOT, RELAYOUT)
         else:
-            total = dot_rows(xs, ws, total, DOT)
+            total = dot_rows(xs, ws, total, DOT, RELAYOUT)
     return total, peak
 
 
@@ -96,23 +109,58 @@ def linear(
     BATCH only selects the config. With bf16 and DOT="fp16", `x` and `x_shifts` hold what `stage_rows` wrote.
     """
     STAGED: tl.constexpr = DOT == "fp16" and weight.dtype.element_ty == tl.bfloat16
-    tile_m, tile_n = tile_of(M, N, BM, BN)
-    rows = tile_m.to(tl.int64) * BM + tl.arange(0, BM)
+    tile_m, tile_n = tile_of(tl.program_id(0), M, N, BM, BN)
+    rows, x_live = rows_of(tile_m, M, BM)
     depth = tl.arange(0, BK)
     # Rows past the edge repeat the last one, so that the loop needs no mask for them.
-    x_rows = tl.minimum(rows, M - 1)
     w_rows = tl.minimum(tile_n * BN + tl.arange(0, BN), N - 1).to(tl.int64)
     x_base = x.to(tl.pointer_type(tl.float16)) if STAGED else as_stored(x, DOT)
-    x_tile = x_base + x_rows[:, None] * x_stride + depth[None, :] * x_step
+    x_tile = x_base + rows[:, None] * x_stride + depth[None, :] * x_step
     w_tile = as_stored(weight, DOT) + w_rows[:, None] * w_stride + depth[None, :] * w_step
 
-    total, peak = _product(x_tile, w_tile, x_step, w_step, K, 1.0, DOT, PREFETCH)
+    total, peak = _product(x_tile, w_tile, x_live, x_step, w_step, K, 1.0, DOT, PREFETCH, RELAYOUT)
     if STAGED:
         # Weights nearly always fit fp16, so they are converted on trust, and a tile that held others starts again.
         w_shifts = shift_into_fp16(tl.max(peak, 1))
         if tl.max(tl.abs(w_shifts)) != 0:
-            total, peak = _product(x_tile, w_tile, x_step, w_step, K, power_of_two(-w_shifts)[:, None], DOT, False)
+            total, peak = _product(
+                x_tile, w_tile, x_live, x_step, w_step, K, power_of_two(-w_shifts)[:, None], DOT, False, RELAYOUT
+            )
     total = relaid(total, RELAYOUT)
     if STAGED:
-        total = unshift(total, tl.load(x_shifts + x_rows)[:, None] + w_shifts[None, :])
-    store_product(as_stored(out, DOT), as_stored(bias, DOT), total, rows, tile_n * BN, M, N, out_stride, bias_step, BN)
+        total = unshift(total, tl.load(x_shifts + rows, mask=x_live, other=0), w_shifts)
+    store_product(
+        as_stored(out, DOT), as_stored(bias, DOT), total, rows, x_live, tile_n * BN, N, out_stride, bias_step, BN
+    )
+
+
+@triton.jit
+def linear_tma(
+    x,
+    weight,
+    bias,
+    out,
+    M,
+    N,
+    K,
+    bias_step,
+    BATCH: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    HALF_BN: tl.constexpr,
+):
+    """The same product from tensor descriptors, whose edges the copy engine handles. Each program takes several tiles.
+
+    The two loops are flattened into one, so that the next tile's loads overlap this tile's store.
+    """
+    for index in tl.range(tl.program_id(0), tl.cdiv(M, BM) * tl.cdiv(N, BN), tl.num_programs(0), flatten=True):
+        tile_m, tile_n = tile_of(index, M, N, BM, BN)
+        total = tl.zeros((BM, BN), tl.float32)
+        for start in range(0, K, BK):
+            total = tl.dot(x.load([tile_m * BM, start]), tl.trans(weight.load([tile_n * BN, start])), total)
+        total = add_bias(total, bias, tile_n * BN + tl.arange(0, BN), N, bias_step)
+        # In halves, to leave shared memory for one more stage of loads.
+        left, right = tl.split(tl.permute(tl.reshape(total.to(out.dtype), (BM, 2, HALF_BN)), (0, 2, 1)))
+        out.store([tile_m * BM, tile_n * BN], left)
+        out.store([tile_m * BM, tile_n * BN + HALF_BN], right)

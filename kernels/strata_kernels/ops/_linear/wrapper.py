@@ -4,12 +4,17 @@ from typing import Any
 
 import torch
 
+from strata_kernels.descriptors import Descriptor
+from strata_kernels.entries import Variant
 from strata_kernels.errors import LaunchError
 from strata_kernels.ops import _product, _wheel
 from strata_kernels.ops._checks import check_form, check_out, check_tensors
-from strata_kernels.ops._rows import as_matrix
+from strata_kernels.ops._rows import as_matrix, is_describable, matrix_pairs
 from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
 from strata_kernels.ops._wheel import Config
+
+# Encoding descriptors takes the host tens of microseconds, so they serve only work that takes the GPU longer.
+_TMA_MIN_PRODUCTS = 2**34
 
 
 def linear(
@@ -48,7 +53,8 @@ def linear_workspace_size(
     """
     check_tensors("linear", x=x, weight=weight)
     _check_weight(x, weight)
-    return _product.workspace_size(_product.choose_variant("linear", x, len(weight), config), x, minimum=minimum)
+    variant = _product.choose_variant("linear", x, len(weight), config, _wheel.built("linear_tma", x.dtype, x.device))
+    return _product.workspace_size(variant, x, minimum=minimum)
 
 
 def _check_weight(x: torch.Tensor, weight: torch.Tensor) -> None:
@@ -67,13 +73,34 @@ def _launch(
     workspace: torch.Tensor | None,
     config: Config | None,
 ) -> None:
+    variant = _choose_variant(x, weight, out, config)
+    _product.check_memory("linear", variant, x, out, workspace, weight=weight, bias=bias)
     biases, bias_step = (_wheel.null(x.dtype, x.device), -1) if bias is None else (bias, bias.stride(0))
 
     def arguments(rows: torch.Tensor, shifts: torch.Tensor, result: torch.Tensor) -> tuple[Any, ...]:
         strides = *rows.stride(), *weight.stride(), result.stride(0), bias_step
         return rows, weight, biases, shifts, result, rows.shape[0], *weight.shape, *strides
 
-    _product.multiply("linear", x, out, workspace, config, arguments, weight=weight, bias=bias)
+    if variant.kernel == "linear":
+        _product.multiply(variant, x, out, workspace, config, arguments)
+        return
+    for rows, result in matrix_pairs(x, out):
+        programs = min(_product.count_tiles(*result.shape, variant.config), _wheel.sm_count(x.device))
+        _wheel.cache().kernel("linear_tma")[(programs,)](
+            *(Descriptor(rows), Descriptor(weight), biases, Descriptor(result), len(rows), *weight.shape, bias_step),
+            BATCH="huge",
+            **({"config": dict(config)} if config else {}),
+        )
+
+
+def _choose_variant(x: torch.Tensor, weight: torch.Tensor, out: torch.Tensor, config: Config | None) -> Variant:
+    is_huge = x.numel() * weight.shape[0] >= _TMA_MIN_PRODUCTS and min(x.shape[:-1].numel(), len(weight)) >= 256
+    with_tma = _wheel.built("linear_tma", x.dtype, x.device) if is_huge or config else ()
+    if with_tma and not all(map(is_describable, (x, weight, out))):
+        with_tma = ()
+    if with_tma and not config:
+        return with_tma[0]
+    return _product.choose_variant("linear", x, weight.shape[0], config, with_tma)
 
 
 _OP = TorchOp("linear", "Tensor x, Tensor weight, Tensor? bias, Tensor(a!) out, Tensor(b!)? workspace", _launch)

@@ -56,25 +56,30 @@ def dot(a, b, total, DOT: tl.constexpr):
 
 
 @triton.jit
-def dot_rows(a, b, total, DOT: tl.constexpr):
+def dot_rows(a, b, total, DOT: tl.constexpr, RELAYOUT: tl.constexpr):
     """total + a @ b.T, in fp32."""
     if DOT == "fp32" and a.shape[0] == 1:
         # For one row, passing b through shared memory, as `tl.dot` does, costs far more than the product.
         total += tl.sum(widen(a) * widen(b), 1)[None, :]
+    elif DOT == "fp32":
+        # The sum over a new axis of one changes no value. It makes Triton really transpose b on its way into shared
+        # memory, without which all lanes read the same bank, and the product takes twice as long.
+        total = dot(a, tl.sum(tl.trans(widen(b))[None, :, :], 0), total, DOT)
     else:
-        total = dot(a, tl.trans(b), total, DOT)
+        total = dot(a, relaid(tl.trans(b), RELAYOUT), total, DOT)
     return total
 
 
 @triton.jit
-def relaid(product, RELAYOUT: tl.constexpr):
-    """The same values, moved out of the tensor cores' register layout if RELAYOUT is set.
+def relaid(values, RELAYOUT: tl.constexpr):
+    """The same values, and if RELAYOUT is set, in plain registers: a join takes nothing else.
 
-    Triton aborts on a row or column operation in Volta's layout. A join takes only the plain one, and forces the move.
+    That avoids two faults of Triton on Volta. It aborts on a row or column operation in the tensor cores' layout, and
+    it multiplies wrongly, with no error, by an operand that it has transposed in shared memory.
     """
     if RELAYOUT:
-        product, _ = tl.split(tl.join(product, product))
-    return product
+        values, _ = tl.split(tl.join(values, values))
+    return values
 
 
 @triton.jit
@@ -97,32 +102,46 @@ def shift_into_fp16(peak):
 
 
 @triton.jit
-def unshift(values, exponent):
-    """values * 2**exponent, in two exact steps, because the factor alone may lie outside fp32."""
-    half = exponent >> 1
-    return values * power_of_two(half) * power_of_two(exponent - half)
+def unshift(values, row_shifts, column_shifts):
+    """values * 2**(row's shift + column's), exactly. Halves take turns: either whole factor might overflow alone."""
+    rows, columns = row_shifts[:, None], column_shifts[None, :]
+    values = values * power_of_two(rows >> 1) * power_of_two(columns >> 1)
+    return values * power_of_two(rows - (rows >> 1)) * power_of_two(columns - (columns >> 1))
 
 
 @triton.jit
-def tile_of(rows, columns, BM: tl.constexpr, BN: tl.constexpr):
-    """This program's output tile. Programs walk bands of 8 row tiles, so that neighbours share inputs in L2."""
+def tile_of(index, rows, columns, BM: tl.constexpr, BN: tl.constexpr):
+    """An output tile's row and column. Indices walk bands of 8 row tiles, so that neighbours share inputs in L2."""
     band_size = 8 * tl.cdiv(columns, BN)
-    first = tl.program_id(0) // band_size * 8
+    first = index // band_size * 8
     height = tl.minimum(tl.cdiv(rows, BM).to(tl.int32) - first, 8)
-    within = tl.program_id(0) % band_size
+    within = index % band_size
     return first + within % height, within // height
 
 
 @triton.jit
-def store_product(out, bias, total, rows, first_column, M, N, out_stride, bias_step, BN: tl.constexpr):
-    """Add the bias in fp32, round once and store a tile of an M x N product. A negative step means no bias."""
+def rows_of(tile, M, BM: tl.constexpr):
+    """A tile's rows, in int64, and which of them lie below M."""
+    first = tile.to(tl.int64) * BM
+    return first + tl.arange(0, BM), tl.arange(0, BM) < tl.minimum(M - first, BM).to(tl.int32)
+
+
+@triton.jit
+def add_bias(total, bias, columns, N, bias_step):
+    """A negative step means that there is none."""
+    count = tl.where(bias_step >= 0, N, 0)
+    return total + widen(tl.load(bias + columns * bias_step, mask=columns < count, other=0))[None, :]
+
+
+@triton.jit
+def store_product(out, bias, total, rows, live, first_column, N, out_stride, bias_step, BN: tl.constexpr):
+    """Add the bias in fp32, round once and store a tile's live rows."""
     columns = first_column + tl.arange(0, BN)
-    biases = tl.where(bias_step >= 0, N, 0)
-    total += widen(tl.load(bias + columns * bias_step, mask=columns < biases, other=0))[None, :]
+    total = add_bias(total, bias, columns, N, bias_step)
     # An odd N, such as a vocabulary's, costs only the wide stores: a variant for it would be one more to compile.
     if (N | out_stride) % 8 == 0:
         pointers = out + rows[:, None] * (out_stride // 8 * 8) + columns[None, :]
-        store_rounded(pointers, total, (rows < M)[:, None] & (columns < N // 8 * 8)[None, :])
+        store_rounded(pointers, total, live[:, None] & (columns < N // 8 * 8)[None, :])
     else:
         pointers = out + rows[:, None] * out_stride + columns[None, :]
-        store_rounded(pointers, total, (rows < M)[:, None] & (columns < N)[None, :])
+        store_rounded(pointers, total, live[:, None] & (columns < N)[None, :])

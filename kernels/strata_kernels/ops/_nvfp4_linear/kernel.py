@@ -1,46 +1,64 @@
 """out = x @ dequantize(weight).T + bias for NVFP4 weights, decoded with integer operations.
 
-A weight is an E2M1 code times the E4M3 scale of its block of 16. That product has at most 6 significant bits and lies
-between 2**-10 and 2688, so fp16 and bf16 hold it exactly. The tensor's own scale is applied to the fp32 sum.
+Moved into fp16's fields, an E2M1 code gives its value over 2**14 and an E4M3 scale its value over 2**8, subnormals
+included. Code times scale has at most 6 significant bits and lies between 2**-10 and 2688, so fp16 and bf16 hold it
+exactly, also over 2**7, which saves a multiplication. That factor and the tensor's scale are applied to the fp32 sum.
 """
 
 import triton
 import triton.language as tl
 
-from strata_kernels.ops._numerics.kernel import as_stored, dot_rows, power_of_two, relaid, store_product, tile_of
+from strata_kernels.ops._numerics.kernel import (
+    as_stored,
+    dot_rows,
+    power_of_two,
+    relaid,
+    rows_of,
+    store_product,
+    tile_of,
+)
+
+DECODED_UNIT = tl.constexpr(2.0**7)
 
 
 @triton.jit
-def _decode_e2m1(code):
-    """The low four bits' value. Moved into fp16's fields they give it over 2**14, subnormals included."""
-    bits = ((code & 7) << 9) | ((code & 8) << 12)
-    return bits.to(tl.float16, bitcast=True) * 16384.0
-
-
-@triton.jit
-def _decode_e4m3(byte):
-    """Likewise: in fp16's fields the byte gives its value over 2**8. All ones is the format's NaN."""
+def _decode_scales(scales):
+    """Each scale times 2**7. All ones is the format's NaN."""
+    byte = scales.to(tl.uint16)
     magnitude = byte & 0x7F
     bits = tl.where(magnitude == 0x7F, 0x7E00, (magnitude << 7) | ((byte & 0x80) << 8)).to(tl.uint16)
-    return bits.to(tl.float16, bitcast=True) * 256.0
+    return bits.to(tl.float16, bitcast=True) * 32768.0
 
 
 @triton.jit
-def _load_slices(x_tile, w_tile, scale_tile, remaining, BK: tl.constexpr):
-    blocks = remaining // 16
-    xs = tl.load(x_tile, mask=tl.arange(0, BK)[None, :] < blocks * 16, other=0)
-    packed = tl.load(w_tile, mask=tl.arange(0, BK // 2)[None, :] < blocks * 8, other=0)
-    scales = tl.load(scale_tile, mask=tl.arange(0, BK // 16)[None, :] < blocks, other=0)
-    return xs, packed, scales
+def _decode_pair(words, factors, INDEX: tl.constexpr):
+    """Weights INDEX and INDEX + 4 of each word's eight. They lie 16 bits apart, so one operation serves both."""
+    at_top = words << (12 - 4 * INDEX)
+    both = (at_top & 0x80008000) | ((at_top >> 3) & 0x0E000E00)
+    return tl.join(both.to(tl.uint16), (both >> 16).to(tl.uint16)).to(tl.float16, bitcast=True) * factors
 
 
 @triton.jit
-def _decode(packed, scales):
-    """BN x BK weights, from BN x BK/2 bytes with the even column in the low half, and BN x BK/16 scales."""
-    packed = packed.to(tl.uint16)
-    codes = tl.join(_decode_e2m1(packed), _decode_e2m1(packed >> 4))
-    blocks = tl.reshape(codes, (scales.shape[0], scales.shape[1], 16)) * _decode_e4m3(scales.to(tl.uint16))[:, :, None]
-    return tl.reshape(blocks, (scales.shape[0], scales.shape[1] * 16))
+def _decode(blocks, scales):
+    """Weights over DECODED_UNIT, from a matrix of 64-bit blocks of 16 codes and one of their scales.
+
+    Joins keep each block in its thread's registers, where a broadcast or a permutation would go through shared memory.
+    """
+    words = tl.join(blocks.to(tl.uint32), (blocks >> 32).to(tl.uint32))
+    factors = _decode_scales(scales)
+    factors = tl.join(factors, factors)
+    factors = tl.join(factors, factors)
+    evens = tl.join(_decode_pair(words, factors, 0), _decode_pair(words, factors, 2))
+    odds = tl.join(_decode_pair(words, factors, 1), _decode_pair(words, factors, 3))
+    return tl.reshape(tl.join(evens, odds), (blocks.shape[0], blocks.shape[1] * 16))
+
+
+@triton.jit
+def _load_slices(x_tile, w_tile, scale_tile, x_live, remaining, BK: tl.constexpr):
+    count = remaining // 16
+    live = tl.arange(0, BK // 16)[None, :] < count
+    xs = tl.load(x_tile, mask=x_live[:, None] & (tl.arange(0, BK)[None, :] < count * 16), other=0)
+    return xs, tl.load(w_tile, mask=live, other=0), tl.load(scale_tile, mask=live, other=0)
 
 
 @triton.jit
@@ -71,34 +89,37 @@ def nvfp4_linear(
 ):
     """A program computes one BM x BN tile. BATCH, `x` and `x_shifts` are as in `linear`."""
     STAGED: tl.constexpr = DOT == "fp16" and x.dtype.element_ty == tl.bfloat16
-    tile_m, tile_n = tile_of(M, N, BM, BN)
-    rows = tile_m.to(tl.int64) * BM + tl.arange(0, BM)
-    x_rows = tl.minimum(rows, M - 1)
-    w_rows = tl.minimum(tile_n * BN + tl.arange(0, BN), N - 1).to(tl.int64)[:, None]
+    tile_m, tile_n = tile_of(tl.program_id(0), M, N, BM, BN)
+    rows, x_live = rows_of(tile_m, M, BM)
+    w_rows = tl.minimum(tile_n * BN + tl.arange(0, BN), N - 1).to(tl.int64)
+    block_offsets = w_rows[:, None] * (K // 16) + tl.arange(0, BK // 16)[None, :]
     x_base = x.to(tl.pointer_type(tl.float16)) if STAGED else as_stored(x, DOT)
-    x_tile = x_base + x_rows[:, None] * x_stride + tl.arange(0, BK)[None, :] * x_step
-    w_tile = weight + w_rows * (K // 16 * 8) + tl.arange(0, BK // 2)[None, :]
-    scale_tile = block_scales + w_rows * (K // 16) + tl.arange(0, BK // 16)[None, :]
+    x_tile = x_base + rows[:, None] * x_stride + tl.arange(0, BK)[None, :] * x_step
+    w_tile = weight.to(tl.pointer_type(tl.uint64)) + block_offsets
+    scale_tile = block_scales + block_offsets
 
     total = tl.zeros((BM, BN), tl.float32)
     if PREFETCH:
-        x_next, packed_next, scales_next = _load_slices(x_tile, w_tile, scale_tile, K, BK)
+        x_next, blocks_next, scales_next = _load_slices(x_tile, w_tile, scale_tile, x_live, K, BK)
     for start in range(0, K, BK):
         if PREFETCH:
-            xs, packed, scales = x_next, packed_next, scales_next
+            xs, blocks, scales = x_next, blocks_next, scales_next
         else:
-            xs, packed, scales = _load_slices(x_tile, w_tile, scale_tile, K - start, BK)
+            xs, blocks, scales = _load_slices(x_tile, w_tile, scale_tile, x_live, K - start, BK)
         x_tile += BK * x_step
-        w_tile += BK // 2
+        w_tile += BK // 16
         scale_tile += BK // 16
         if PREFETCH:
-            x_next, packed_next, scales_next = _load_slices(x_tile, w_tile, scale_tile, K - start - BK, BK)
-        ws = _decode(packed, scales)
+            x_next, blocks_next, scales_next = _load_slices(x_tile, w_tile, scale_tile, x_live, K - start - BK, BK)
+        ws = _decode(blocks, scales)
         if DOT == "native":
             ws = ws.to(xs.dtype)
-        total = dot_rows(xs, ws, total, DOT)
+        total = dot_rows(xs, ws, total, DOT, RELAYOUT)
 
-    total = relaid(total, RELAYOUT) * tl.load(tensor_scale, mask=has_tensor_scale != 0, other=fixed_scale)
+    scale = tl.load(tensor_scale, mask=has_tensor_scale != 0, other=fixed_scale)
+    total = relaid(total, RELAYOUT) * (scale * DECODED_UNIT)
     if STAGED:
-        total *= power_of_two(tl.load(x_shifts + x_rows))[:, None]
-    store_product(as_stored(out, DOT), as_stored(bias, DOT), total, rows, tile_n * BN, M, N, out_stride, bias_step, BN)
+        total *= power_of_two(tl.load(x_shifts + rows, mask=x_live, other=0))[:, None]
+    store_product(
+        as_stored(out, DOT), as_stored(bias, DOT), total, rows, x_live, tile_n * BN, N, out_stride, bias_step, BN
+    )

@@ -102,6 +102,8 @@ def _launch(
     workspace: torch.Tensor | None,
     config: Config | None,
 ) -> None:
+    if weight.data_ptr() % 8:
+        raise LaunchError(f"{_NAME}: weight must start at a multiple of 8 bytes. Clone it once, as you load it.")
     biases, bias_step = (_wheel.null(x.dtype, x.device), -1) if bias is None else (bias, bias.stride(0))
     scale = _wheel.null(torch.float32, x.device) if tensor_scale is None else tensor_scale
 
@@ -111,7 +113,9 @@ def _launch(
         return *tensors, *result.shape, rows.shape[1], *strides, int(tensor_scale is not None), fixed_scale
 
     inputs = {"weight": weight, "block_scales": block_scales, "tensor_scale": tensor_scale, "bias": bias}
-    _product.multiply(_NAME, x, out, workspace, config, arguments, **inputs)
+    variant = _product.choose_variant(_NAME, x, weight.shape[0], config)
+    _product.check_memory(_NAME, variant, x, out, workspace, **inputs)
+    _product.multiply(variant, x, out, workspace, config, arguments)
 
 
 _OP = TorchOp(

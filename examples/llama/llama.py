@@ -1,0 +1,120 @@
+"""Runs Hugging Face transformers' Llama with strata-kernels' attention, linear and norm in place of torch's.
+
+    python examples/llama/llama.py                                       a small model with seeded random weights
+    python examples/llama/llama.py HuggingFaceTB/SmolLM2-135M-Instruct   any Llama checkpoint, by name or folder
+
+It decodes greedily with the stock model, feeds the same tokens to the converted one, and compares their logits at each
+step. It exits 1 if they disagree.
+"""
+
+import argparse
+import sys
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, AutoTokenizer, LlamaConfig, LlamaForCausalLM
+from transformers.masking_utils import AttentionMaskInterface
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
+
+from strata_kernels import ops
+
+HEAD_DIMS = (64, 128, 256)
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class Linear(torch.nn.Linear):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return ops.linear(x, self.weight, self.bias)
+
+
+class RMSNorm(LlamaRMSNorm):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return ops.rms_norm(x, self.weight.shape, self.weight, self.variance_epsilon)
+
+
+def attention(
+    module: torch.nn.Module, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: None, scaling: float, **_: Any
+) -> tuple[torch.Tensor, None]:
+    dim = q.shape[-1]
+    # Zeros change no score, so a head dim such as 96 runs as the next one that is built.
+    if padding := next((built - dim for built in HEAD_DIMS if built >= dim), 0):
+        q, k, v = (torch.nn.functional.pad(tensor, (0, padding)) for tensor in (q, k, v))
+    # The mask is aligned bottom-right, so the same call serves the prompt and each token after it.
+    return ops.attention(q, k, v, causal=True, scale=scaling)[..., :dim].transpose(1, 2), None
+
+
+def refuse_padding(attention_mask: torch.Tensor | None = None, **_: Any) -> None:
+    if attention_mask is not None and not attention_mask.all():
+        raise ValueError("ops.attention takes no padding mask. Batch prompts of equal length, or run them one by one.")
+
+
+def convert(model: LlamaForCausalLM) -> None:
+    """Switch a model to our ops, in place. Its weights stay as they are. Use it with the default, growing cache."""
+    AttentionInterface.register("strata", attention)
+    AttentionMaskInterface.register("strata", refuse_padding)
+    model.set_attn_implementation("strata")
+    for module in model.modules():
+        module.__class__ = {torch.nn.Linear: Linear, LlamaRMSNorm: RMSNorm}.get(type(module), type(module))
+
+
+def seeded_model() -> LlamaForCausalLM:
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 512, "intermediate_size": 1376, "vocab_size": 1001, "num_hidden_layers": 4}
+    # Wider than the default, so that attention is far from uniform and a wrong mask would show.
+    return LlamaForCausalLM(LlamaConfig(**sizes, num_attention_heads=8, num_key_value_heads=2, initializer_range=0.04))
+
+
+@torch.inference_mode()
+def decode(
+    model: LlamaForCausalLM, prompt: torch.Tensor, steps: int, forced: list[torch.Tensor] | None = None
+) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    """The logits of the prompt and of each step after it, and the tokens chosen: the likeliest, or those `forced`."""
+    output = model(prompt, use_cache=True)
+    logits, tokens = [output.logits.float()], []
+    for step in range(steps):
+        tokens.append(forced[step] if forced else logits[-1][:, -1:].argmax(-1))
+        output = model(tokens[-1], past_key_values=output.past_key_values, use_cache=True)
+        logits.append(output.logits.float())
+    return logits, tokens
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("checkpoint", nargs="?")
+    parser.add_argument("--prompt", default="The capital of France is")
+    parser.add_argument("--steps", type=int, default=24)
+    parser.add_argument("--dtype", choices=DTYPES, default="fp16")
+    args = parser.parse_args()
+    if args.steps < 1:
+        parser.error("--steps must be at least 1")
+    if not torch.cuda.is_available():
+        parser.error("this needs a GPU, and a torch built for CUDA")
+
+    dtype, tokenizer = DTYPES[args.dtype], None
+    if args.checkpoint:
+        model = LlamaForCausalLM.from_pretrained(args.checkpoint, dtype=dtype)
+        tokenizer = AutoTokenizer.from_pretrained(args.checkpoint)
+        prompt = tokenizer(args.prompt, return_tensors="pt").input_ids
+    else:
+        model = seeded_model().to(dtype)
+        prompt = torch.randint(model.config.vocab_size, (2, 301))
+    model, prompt = model.cuda().eval(), prompt.cuda()
+
+    stock, tokens = decode(model, prompt, args.steps)
+    convert(model)
+    ours, _ = decode(model, prompt, args.steps, tokens)
+
+    errors = torch.stack([(mine - theirs).norm() / theirs.norm() for mine, theirs in zip(ours, stock, strict=True)])
+    # Both models round at every layer, in different places.
+    limit = 10 * torch.finfo(dtype).eps
+    print(f"Relative difference of the logits: prefill {errors[0]:.1e}, decode {errors[1:].max():.1e} at worst.")
+    if tokenizer:
+        _, generated = decode(model, prompt, args.steps)
+        print(args.prompt + tokenizer.decode(torch.cat(generated, 1)[0]))
+    agree = bool(errors.max() <= limit)
+    print(f"They {'agree' if agree else 'DISAGREE'}: the limit for {args.dtype} is {limit:.1e}.")
+    return 0 if agree else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,107 @@
+"""What a run showed. An op or kernel rises above "inspected" only through passing tests that really launched it."""
+
+import pytest
+import torch
+
+OPS = ("attention", "linear", "nvfp4_linear", "quant_matvec", "rms_norm")
+TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def subject(item):
+    """The op that a test runs, and the dtype, where it has them."""
+    mark = item.get_closest_marker("op")
+    return mark and mark.args[0], item.callspec.params.get("dtype") if hasattr(item, "callspec") else None
+
+
+class Ledger:
+    def __init__(self, machine):
+        self.machine = machine
+        self.launched = set()  # (kernel or library, variant's label), in the running test
+        self.inspected = False
+        self.passed, self.failed = set(), set()  # of kernel and library names, and of (op, dtype)
+        self.variants = set()
+
+    def pytest_runtest_setup(self):
+        self.launched.clear()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item, call):
+        report = yield
+        op, dtype = subject(item)
+        touched = {(op, dtype), *(name for name, _ in self.launched)}
+        if report.failed:
+            self.failed |= touched
+        elif report.passed and call.when == "call":
+            self.inspected |= item.name == "test_images_pass_the_gates_and_match_their_hashes"
+            if op and self.launched and item.get_closest_marker("op").kwargs.get("evidence", True):
+                self.passed |= touched
+                self.variants |= {variant for _, variant in self.launched if variant}
+        return report
+
+    def level(self, *keys):
+        if self.failed.intersection(keys):
+            return "failed"
+        if self.passed.intersection(keys):
+            return self.machine.level
+        return "inspected" if self.inspected else "untested"
+
+    def document(self):
+        manifest = self.machine.manifest
+        names = [entry.name for entry in (*manifest.kernels(), *manifest.libraries()) if not entry.left_out]
+        return {
+            "format": 1,
+            "cell": manifest.cell.name,
+            "ops": {op: self.level(*((op, dtype) for dtype in (None, *TYPES.values()))) for op in OPS},
+            "kernels": {name: self.level(name) for name in names},
+        }
+
+    def table(self):
+        rows = [(self.machine.manifest.cell.name, *TYPES)]
+        rows += [(op, *(self.level((op, dtype), (op, None)) for dtype in TYPES.values())) for op in OPS]
+        built = len(self.machine.manifest.variants())
+        note = f"{len(self.variants)} of {built} Triton variants matched their reference; {self.machine.reason}."
+        return "\n".join(["", note, *("".join(f"{cell:15}" for cell in row).rstrip() for row in rows)])
+
+
+class RecordingCache:
+    """Passes everything on to a cache, and tells the ledger what was launched."""
+
+    def __init__(self, cache, ledger):
+        self._cache, self._ledger = cache, ledger
+
+    def selection(self, device=None):
+        return self._cache.selection(device)
+
+    def kernel(self, name):
+        return _RecordingKernel(self._cache.kernel(name), self._ledger)
+
+    def library(self, name, **kwargs):
+        return _RecordingLibrary(name, self._cache.library(name, **kwargs), self._ledger)
+
+
+class _RecordingKernel:
+    def __init__(self, kernel, ledger):
+        self._kernel, self._ledger = kernel, ledger
+        self.select = kernel.select
+
+    def __getitem__(self, grid):
+        def launch(*args, **kwargs):
+            variant = self.select(*args, **kwargs)
+            self._ledger.launched.add((variant.kernel, (variant.label, variant.general)))
+            self._kernel[grid](*args, **kwargs)
+
+        return launch
+
+
+class _RecordingLibrary:
+    def __init__(self, name, library, ledger):
+        self._name, self._library, self._ledger = name, library, ledger
+
+    def __getattr__(self, symbol):
+        def record(result, *_):
+            self._ledger.launched.add((self._name, None))
+            return result
+
+        function = getattr(self._library, symbol)
+        function.errcheck = record
+        return function

@@ -1,0 +1,87 @@
+"""The highest level at which this machine can run a cell."""
+
+import importlib.util
+import os
+from typing import Any, NamedTuple
+
+import pytest
+import torch
+
+import strata_kernels
+from strata_kernels.discovery import SHIPPED, find_installed
+from strata_kernels.manifest import Manifest
+
+
+class Machine(NamedTuple):
+    manifest: Manifest
+    level: str
+    reason: str
+    cache: Any = None
+    device: torch.device = torch.device("cpu")
+
+    def why_not(self, op, dtype, gpu_mark):
+        """Why a test that launches kernels cannot run here."""
+        if self.level == "inspected":
+            return self.reason
+        if self.level != "interpreted":
+            return None
+        if gpu_mark:
+            return f"needs a GPU: {gpu_mark.args[0]}"
+        if op == "quant_matvec":
+            return "needs a GPU: CUDA code cannot be interpreted"
+        if dtype == torch.bfloat16 and any(v.config.get("DOT") == "native" for v in self.manifest.variants(op or "")):
+            return "needs a GPU: Triton's interpreter gets a bf16 product wrong"
+        return None
+
+
+def best_for(cell):
+    installed = find_installed(SHIPPED)
+    found = [manifest for manifest in installed.manifests if cell in (None, manifest.cell.name)]
+    if len(found) != 1:
+        names = ", ".join(manifest.cell.name for manifest in installed.manifests) or "none"
+        raise pytest.UsageError(installed.unreadable.get(cell) or f"--cell must name an installed cell: {names}.")
+    (manifest,) = found
+    try:
+        return _on_gpu(manifest)
+    except _NoGpuError as obstacle:
+        if not importlib.util.find_spec("triton"):
+            return Machine(manifest, "inspected", f"{obstacle}, and Triton is not installed")
+        from interpreting import InterpretedCache
+
+        return Machine(manifest, "interpreted", str(obstacle), InterpretedCache(manifest))
+
+
+class _NoGpuError(Exception):
+    pass
+
+
+def _on_gpu(manifest):
+    if not torch.cuda.is_available():
+        raise _NoGpuError("torch sees no GPU")
+    arch = manifest.cell.arch
+    numbers = [
+        major * 10 + minor for major, minor in map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+    ]
+    index = numbers.index(arch.number if arch.number in numbers else max(numbers))
+    device = torch.device("cuda", index)
+    if numbers[index] < arch.number:
+        raise _NoGpuError(f"{arch} code cannot run on an sm{numbers[index]} GPU")
+    if numbers[index] > arch.number and not arch.triton_target[-1].isdigit():
+        raise _NoGpuError(f"{arch.triton_target} code runs on that arch alone")
+    try:
+        torch.cuda.set_device(device)
+        torch.ones(1, device=device).sum().item()
+    except RuntimeError as error:
+        raise _NoGpuError(f"torch cannot run on this GPU ({str(error).splitlines()[0]})") from None
+
+    os.environ["STRATA_KERNELS_AS"] = arch.name
+    cache = strata_kernels.load(SHIPPED)
+    # The arch's other cell may be installed too, and preferred.
+    cache.installed = cache.installed._replace(manifests=(manifest,))
+    try:
+        selection = cache.selection(device)
+    except strata_kernels.StrataError as error:
+        raise _NoGpuError(" ".join(str(error).split())) from None
+    if reason := next(filter(None, map(selection.why_not, manifest.variants())), None):
+        raise _NoGpuError(f"on {selection.device}, {reason}")
+    return Machine(manifest, selection.level, f"it runs on {selection.device}", cache, device)

@@ -1,0 +1,103 @@
+import pytest
+import torch
+from comparing import Fenced, assert_matches, misaligned, padded, strided
+
+from strata_kernels import ops
+from strata_kernels.ops._quant_matvec import reference
+
+gguf = pytest.importorskip("gguf")
+pytestmark = pytest.mark.op("quant_matvec")
+each_format = pytest.mark.parametrize("quant_type", ["Q8_0", "Q4_K"])
+
+
+def dequantized_by_gguf(weight, quant_type):
+    return torch.from_numpy(gguf.dequantize(weight.cpu().numpy(), gguf.GGMLQuantizationType[quant_type])).double()
+
+
+def product(x, weight, quant_type):
+    return x.double() @ dequantized_by_gguf(weight, quant_type).to(x.device).T
+
+
+@pytest.fixture
+def exact(device, dtype):
+    """Makes an x that 8 bits and a scale for each 32 columns hold exactly, so that any error is the kernel's."""
+
+    def make(tokens, columns):
+        blocks = torch.randint(-127, 128, (tokens, columns // 32, 32))
+        blocks[..., 5] = -127
+        return (blocks * 2.0 ** torch.randint(-9, -5, (tokens, columns // 32, 1))).flatten(1).to(device, dtype)
+
+    return make
+
+
+@each_format
+def test_the_reference_dequantizes_as_gguf_does(quant_type):
+    weight = reference.random_weight(7, 512, quant_type)
+    ours, theirs = reference.dequantize(weight, quant_type), dequantized_by_gguf(weight, quant_type)
+    torch.testing.assert_close(ours, theirs, rtol=1e-6, atol=1e-7)
+
+
+@each_format
+@pytest.mark.parametrize("tokens", range(1, 9))
+@pytest.mark.parametrize(("rows", "columns"), [(1, 256), (1001, 2816), (9, 200960)], ids=["tiny", "odd", "sliced"])
+def test_each_window_matches_gguf(exact, randn, device, quant_type, tokens, rows, columns):
+    x, weight, bias = exact(tokens, columns), reference.random_weight(rows, columns, quant_type).to(device), randn(rows)
+    fenced = Fenced(x, tokens, rows, margin=3)
+    ops.quant_matvec(x, weight, quant_type, bias, out=fenced.out)
+    want = product(x, weight, quant_type) + bias.double()
+    assert_matches(fenced.out, want, noise=2e-5 if rows > 1 else 1e-2)
+    fenced.assert_intact()
+
+
+@each_format
+@pytest.mark.parametrize(("rows", "columns"), [(4096, 4096), (70001, 256)])
+def test_rounding_x_costs_under_one_percent(randn, device, quant_type, rows, columns):
+    x, weight = randn(2, 1, columns), reference.random_weight(rows, columns, quant_type).to(device)
+    got, want = ops.quant_matvec(x, weight, gguf.GGMLQuantizationType[quant_type]), product(x, weight, quant_type)
+    assert (got - want).norm() / want.norm() < 0.01
+    assert_matches(got, want, noise=0.08)
+
+
+@pytest.mark.parametrize("first_row", range(8))
+def test_q8_0_rows_at_every_alignment(exact, device, first_row):
+    x, weight = exact(2, 96), reference.random_weight(43, 96, "Q8_0").to(device)[first_row:]
+    assert_matches(ops.quant_matvec(x, weight, "Q8_0"), product(x, weight, "Q8_0"))
+
+
+def test_q8_0_as_gguf_quantizes_it(exact, device):
+    x, dense = exact(1, 1024), torch.randn(64, 1024)
+    weight = torch.from_numpy(gguf.quantize(dense.numpy(), gguf.GGMLQuantizationType.Q8_0)).to(device)
+    assert_matches(ops.quant_matvec(x, weight, "Q8_0"), x.double() @ dense.double().to(device).T, noise=0.04)
+
+
+@each_format
+@pytest.mark.parametrize("view", [misaligned, padded, strided])
+def test_views(exact, randn, device, quant_type, view):
+    x, wide, bias = exact(3, 512), reference.random_weight(50, 1024, quant_type).to(device), randn(50)
+    weight = wide[:, wide.shape[1] // 2 :]
+    got = ops.quant_matvec(view(x), weight, quant_type, view(bias))
+    assert_matches(got, product(x, weight.contiguous(), quant_type) + bias.double())
+
+
+@each_format
+def test_zeros_and_nan_keep_to_their_tokens(randn, device, quant_type):
+    x = randn(3, 256)
+    x[0], x[1, 77] = 0, torch.nan
+    got = ops.quant_matvec(x, reference.random_weight(9, 256, quant_type).to(device), quant_type)
+    assert got[0].eq(0).all()
+    assert got[1].isnan().all()
+    assert got[2].isfinite().all()
+
+
+@each_format
+@pytest.mark.parametrize("dtype", [torch.bfloat16], ids=["bf16"])
+@pytest.mark.parametrize("factor", [2.0**80, 2.0**-80])
+def test_values_beyond_fp16(exact, device, quant_type, factor):
+    x, weight = exact(2, 512) * factor, reference.random_weight(33, 512, quant_type).to(device)
+    assert_matches(ops.quant_matvec(x, weight, quant_type), product(x, weight, quant_type))
+
+
+@pytest.mark.parametrize(("tokens", "rows", "columns"), [(0, 8, 32), (3, 0, 32), (3, 8, 0)])
+def test_empty(randn, device, tokens, rows, columns):
+    weight, bias = reference.random_weight(rows, columns, "Q8_0").to(device), randn(rows)
+    assert torch.equal(ops.quant_matvec(randn(tokens, columns), weight, "Q8_0", bias), bias.expand(tokens, rows))

@@ -1,0 +1,125 @@
+"""torch.compile, CUDA graphs, streams, threads and autograd."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from calls import SHAPE, WITH_OUT, make_call
+from evidence import OPS
+
+from strata_kernels import UnsupportedError, ops
+
+each_op = pytest.mark.parametrize("op", [pytest.param(op, marks=pytest.mark.op(op, evidence=False)) for op in OPS])
+each_op_with_out = pytest.mark.parametrize(
+    "op", [pytest.param(op, marks=pytest.mark.op(op, evidence=False)) for op in WITH_OUT]
+)
+only_fp16 = pytest.mark.parametrize("dtype", [torch.float16], ids=["fp16"])
+
+
+@pytest.fixture
+def call(op, dtype, device):
+    return make_call(op, dtype, device)
+
+
+@pytest.fixture
+def traced():
+    torch.compiler.reset()
+    return lambda function: torch.compile(function, fullgraph=True, backend="aot_eager")
+
+
+@only_fp16
+@each_op
+def test_compile(call, randn, traced):
+    function = traced(call)
+    for rows in (2, 3):  # the second size is traced as a symbol
+        x = randn(rows, SHAPE[1])
+        assert torch.equal(function(x), call(x))
+
+
+@only_fp16
+@each_op_with_out
+def test_compile_with_out(call, randn, traced):
+    x, out = randn(*SHAPE), randn(*SHAPE)
+    traced(lambda x, out: call(x, out=out))(x, out)
+    assert torch.equal(out, call(x))
+
+
+@only_fp16
+def test_compile_with_a_config_and_a_workspace(randn, traced):
+    x, workspace = randn(4, 64), randn(1024)
+    function = traced(lambda x: ops.linear(x, x, workspace=workspace, config={"BATCH": "medium"}))
+    assert torch.equal(function(x), ops.linear(x, x, config={"BATCH": "medium"}))
+
+
+@pytest.mark.gpu("Inductor's GPU code")
+@only_fp16
+def test_inductor_between_torchs_own_ops(randn, dtype, device):
+    pytest.importorskip("triton", reason="Inductor needs Triton for torch's own ops")
+    calls = [make_call(op, dtype, device) for op in (*WITH_OUT, "attention")]
+
+    def model(x):
+        for call in calls:
+            x = call(-x)
+        return x
+
+    torch.compiler.reset()
+    x = randn(*SHAPE)
+    assert torch.equal(torch.compile(model, fullgraph=True)(x), model(x))
+
+
+@only_fp16
+@each_op
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+def test_forward_works_and_backward_says_that_there_is_no_gradient(op, call, randn, traced, mode):
+    x = randn(1, SHAPE[1]).requires_grad_()
+    result = (call if mode == "eager" else traced(call))(x)
+    assert torch.equal(result, call(x.detach()))
+    with pytest.raises(UnsupportedError, match=f"{op} is for inference"):
+        result.sum().backward()
+
+
+@pytest.mark.gpu("CUDA graphs")
+@each_op
+def test_cuda_graph(call, randn):
+    x, graph = randn(*SHAPE), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = call(x)
+    x.copy_(randn(*SHAPE))
+    graph.replay()
+    assert torch.equal(result, call(x))
+
+
+@pytest.mark.gpu("CUDA's allocator")
+@each_op_with_out
+def test_given_out_and_workspace_it_allocates_nothing_and_never_waits(op, call, randn):
+    x = randn(*SHAPE)
+    given = {"out": randn(*SHAPE)} | ({"workspace": randn(4096)} if "linear" in op else {})
+    want, stream = call(x), torch.cuda.current_stream()
+    allocations = torch.cuda.memory_stats()["allocation.all.allocated"]
+    torch.cuda._sleep(100_000_000)
+    call(x, **given)
+    assert not stream.query()
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] == allocations
+    assert torch.equal(given["out"], want)
+
+
+@pytest.mark.gpu("CUDA streams")
+@each_op
+def test_threads_on_their_own_streams(call, randn):
+    inputs = [randn(*SHAPE) for _ in range(4)]
+    wanted = [call(x) for x in inputs]
+    torch.cuda.synchronize()
+
+    def work(x):
+        with torch.cuda.stream(torch.cuda.Stream(x.device)):
+            # The input is late, so a launch on any other stream reads zeros.
+            late = torch.zeros_like(x)
+            torch.cuda._sleep(10_000_000)
+            late.copy_(x)
+            results = [call(late) for _ in range(10)]
+            torch.cuda.current_stream().synchronize()
+        return results
+
+    with ThreadPoolExecutor(len(inputs)) as pool:
+        for results, want in zip(pool.map(work, inputs), wanted, strict=True):
+            assert all(torch.equal(result, want) for result in results)

@@ -1,0 +1,42 @@
+"""What the installed files show with no GPU."""
+
+import ctypes
+import os
+
+import pytest
+
+from strata_kernels.driver import Device
+from strata_kernels.inspection import inspect_cell
+from strata_kernels.libraries import open_library
+from strata_kernels.selection import Selection
+
+
+def test_images_pass_the_gates_and_match_their_hashes(manifest):
+    assert inspect_cell(manifest.folder) == []
+
+
+@pytest.mark.parametrize("kernel", ["attention", "linear", "nvfp4_linear"])
+def test_products_use_tensor_cores_where_there_are_any(manifest, kernel):
+    tiles = [variant for variant in manifest.variants(kernel) if variant.config["BM"] > 1]
+    assert {variant.tensor_cores for variant in tiles} == {"mma" in manifest.cell.arch.features}
+
+
+def test_only_prefill_at_head_dim_512_is_left_out(manifest):
+    left_out = {(row.kernel, row.constants["HEAD_DIM"], row.constants["DECODE"]) for row in manifest.left_out()}
+    assert left_out == {("attention", 512, False)}
+
+
+@pytest.mark.parametrize("tokens", range(1, 9))
+def test_quant_matvec_asks_for_no_more_shared_memory_than_the_arch_has(manifest, tokens):
+    arch, (library,) = manifest.cell.arch, manifest.libraries("quant_matvec")
+    card = Device(0, arch.card, arch.number, arch.sm_count, arch.shared_limit)
+    selection = Selection(manifest, card, manifest.cell.driver_floor, replayed=False)
+    shared_bytes = open_library(selection, library).strata_quant_matvec_shared_bytes
+    shared_bytes.argtypes = ctypes.c_int, ctypes.c_int
+    largest = max(shared_bytes(tokens, columns) for columns in range(32, 2**18, 32))
+    assert arch.shared_limit / 2 < largest <= arch.shared_limit - library.static_shared
+
+
+def test_the_cache_is_small(manifest):
+    sizes = [os.path.getsize(f"{folder}/{name}") for folder, _, names in os.walk(manifest.folder) for name in names]
+    assert 0 < sum(sizes) < 30e6

@@ -1,10 +1,18 @@
 """What pyproject.toml cannot say: the launcher, and the files that go outside the packages' own folders."""
 
+import json
 import os
+import platform
+import shlex
 import shutil
+import subprocess
+import sysconfig
 from pathlib import Path
+from typing import Any
 
+import setuptools
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_py import build_py
 
 LAUNCHER = Path("kernels/strata_kernels/launcher")
@@ -24,6 +32,25 @@ class BuildWithRootFiles(build_py):
             shutil.copyfile(name, copies / name)
 
 
+def toolchain() -> dict[str, str]:
+    """strata-build names its locked compilers. Any other build, such as cibuildwheel's, says what it found."""
+    if locked := os.environ.get("STRATA_TOOLCHAIN"):
+        return dict(json.loads(locked))
+    found = {"python": platform.python_version(), "setuptools": setuptools.__version__}
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
+    if shutil.which(compiler[0]):
+        banner = subprocess.run([*compiler, "--version"], capture_output=True, text=True).stdout
+        found["host"] = banner.partition("\n")[0]
+    return found
+
+
+class RecordToolchain(bdist_wheel):
+    def write_wheelfile(self, wheelfile_base: str, *args: Any, **kwargs: Any) -> None:
+        super().write_wheelfile(wheelfile_base, *args, **kwargs)
+        record = {"format": 1, "toolchain": toolchain()}
+        Path(wheelfile_base, "toolchain.json").write_text(json.dumps(record, indent=2) + "\n")
+
+
 launcher = Extension(
     "strata_kernels._launcher",
     sources=sorted(map(str, LAUNCHER.glob("*.c"))),
@@ -34,4 +61,4 @@ launcher = Extension(
     # A build machine needs no launcher, and may have no C compiler.
     optional=not os.environ.get("STRATA_REQUIRE_LAUNCHER"),
 )
-setup(ext_modules=[launcher], cmdclass={"build_py": BuildWithRootFiles})
+setup(ext_modules=[launcher], cmdclass={"build_py": BuildWithRootFiles, "bdist_wheel": RecordToolchain})

@@ -1,30 +1,31 @@
 """One build, from a project to its wheels: all of them, or none."""
 
+import contextlib
 import functools
-import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from strata_build.compiling.libraries import build_library
 from strata_build.compiling.tools import Outcome, Tools, local_tools
 from strata_build.compiling.variants import build_variant
 from strata_build.errors import BuildError
-from strata_build.files import write_atomically
+from strata_build.files import remove_abandoned, write_atomically
+from strata_build.limits import machine_capacity
 from strata_build.planning.plan import Plan, plan_arch
 from strata_build.processes import DEFAULT_TIME_LIMIT
 from strata_build.progress import Progress
 from strata_build.project import SHIPPED_PROJECT, Project
 from strata_build.recording.launches import read_launches
 from strata_build.store import made_by_this_thread
-from strata_build.toolchains import LockedPython, cuda_toolchain
+from strata_build.toolchains import cuda_toolchain
 from strata_build.tuning.winners import read_winners
 from strata_build.wheels.caches import cell_wheel, top_wheel
+from strata_build.wheels.provenance import cell_toolchain
 from strata_build.wheels.runtime import runtime_wheel
 from strata_build.wheels.setuptools_runner import Wheel
-from strata_kernels import __version__
 from strata_kernels.entries import LeftOut, Library, Variant
 from strata_kernels.manifest import FILE_NAME, write_manifest
 from strata_kernels.signature import canonical
@@ -40,22 +41,45 @@ class Built:
 
 
 def build_wheels(
-    project: Project, cells: Sequence[Cell], out: Path, *, jobs: int | None = None, time_limit: int = DEFAULT_TIME_LIMIT
+    project: Project,
+    cells: Sequence[Cell],
+    out: Path,
+    *,
+    jobs: int | None = None,
+    time_limit: int = DEFAULT_TIME_LIMIT,
+    scheduler: str | None = None,
 ) -> Built:
     """Raises InputError for a wrong project, and BuildError with every failure of the build."""
     for cell in cells:
         cuda_toolchain(cell)  # a wrong STRATA_BUILD_CUDA12_HOME is refused before any work
-    pool = ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0)))
+    if not jobs:
+        capacity = machine_capacity()
+        jobs = capacity.jobs
+        print(f"Building with --jobs {jobs} ({capacity})", file=sys.stderr)
     try:
-        with local_tools(time_limit) as tools:
+        with _workshop(jobs, time_limit, scheduler) as (tools, pool):
             return _build(project, cells, out, tools, pool)
     except OSError as error:
         raise BuildError(
             f"The build could not use the disk: {error}. Free some space or mend the permissions, and build again. "
             "The work that was finished is kept."
         ) from error
-    finally:
-        pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _workshop(jobs: int, time_limit: int, scheduler: str | None) -> Iterator[tuple[Tools, ThreadPoolExecutor]]:
+    """The threads only wait for compilers. On the way out, the compilers are stopped first, which frees them."""
+    with contextlib.ExitStack() as last, contextlib.ExitStack() as compilers:
+        tools, threads = compilers.enter_context(local_tools(time_limit, jobs)), jobs
+        if scheduler:
+            from strata_build.compiling.cluster import connect
+
+            cluster = compilers.enter_context(connect(scheduler, time_limit))
+            tools, threads = replace(tools, triton=cluster), jobs + cluster.jobs_in_flight
+        pool = last.enter_context(ThreadPoolExecutor(threads))
+        compilers.callback(tools.children.stop)
+        compilers.callback(pool.shutdown, wait=False, cancel_futures=True)
+        yield tools, pool
 
 
 def _build(project: Project, cells: Sequence[Cell], out: Path, tools: Tools, pool: ThreadPoolExecutor) -> Built:
@@ -68,6 +92,8 @@ def _build(project: Project, cells: Sequence[Cell], out: Path, tools: Tools, poo
         variants, libraries = sum(not request.unsupported for request in plan.requests), len(plan.libraries)
         print(f"{cell}: {variants} Triton variants and {libraries} CUDA libraries to build", file=sys.stderr)
 
+    # It needs no image. Started first, it leaves no core idle at the end.
+    top = pool.submit(_top_wheel, project, cells[0], tools)
     tasks = {cell: _tasks(project, plans[cell.arch], cell, tools) for cell in cells}
     futures = {cell: [pool.submit(_noting_work, task) for task in listed] for cell, listed in tasks.items()}
     progress = Progress(sum(map(len, futures.values())))
@@ -85,10 +111,15 @@ def _build(project: Project, cells: Sequence[Cell], out: Path, tools: Tools, poo
     warnings += [text for outcome in every for text in outcome.warnings]
 
     packing = [pool.submit(_pack, project, cell, plans[cell.arch], outcomes[cell], tools) for cell in cells]
-    top = runtime_wheel(cells[0].platform, tools) if project.folder == SHIPPED_PROJECT else top_wheel(project, tools)
-    wheels = {out / wheel.name: wheel.data for wheel in (*(future.result() for future in packing), top)}
+    # The top wheel pins the others, so it appears last.
+    wheels = {out / wheel.name: wheel.data for wheel in (future.result() for future in (*packing, top))}
     write_atomically(wheels)
+    remove_abandoned(out)
     return Built(tuple(wheels), tuple(dict.fromkeys(warnings)), progress.compiled, progress.cached)
+
+
+def _top_wheel(project: Project, cell: Cell, tools: Tools) -> Wheel:
+    return runtime_wheel(cell.platform, tools) if project.folder == SHIPPED_PROJECT else top_wheel(project, tools)
 
 
 def _tasks(project: Project, plan: Plan, cell: Cell, tools: Tools) -> list[Callable[[], Outcome]]:
@@ -108,13 +139,7 @@ def _noting_work(task: Callable[[], Outcome]) -> tuple[Outcome, bool]:
 def _pack(project: Project, cell: Cell, plan: Plan, outcomes: list[Outcome], tools: Tools) -> Wheel:
     rows = [row for outcome in outcomes for row in outcome.rows]
     libraries = [row for row in rows if isinstance(row, Library)]
-    toolchain = cuda_toolchain(cell)
-    made_by = {
-        "strata-kernels": __version__,
-        "cuda": f"{toolchain.release} ({toolchain.identity})",
-        "host": f"gcc {toolchain.host.version} ({toolchain.host.component.identity})",
-        "python": LockedPython(cell.platform).component.identity,
-    }
+    made_by = cell_toolchain(cell)
     manifest = write_manifest(
         project.name,
         project.version,
@@ -126,7 +151,7 @@ def _pack(project: Project, cell: Cell, plan: Plan, outcomes: list[Outcome], too
         libraries=libraries,
     )
     files = {name: data for outcome in outcomes for name, data in outcome.files.items()}
-    return cell_wheel(project, cell, files | {FILE_NAME: manifest}, libraries, tools)
+    return cell_wheel(project, cell, files | {FILE_NAME: manifest}, libraries, made_by, tools)
 
 
 def _distinct(variants: list[Variant]) -> list[Variant]:

@@ -26,6 +26,8 @@ def why_died(status: int) -> str:
     """The cause of a death by this signal."""
     if status == signal.SIGKILL:
         return "was killed, most likely for want of memory. Lower --jobs, or use a smaller tile"
+    if status == signal.SIGXFSZ:
+        return "could not write a file that large. Raise the limit (ulimit -f)"
     return f"aborted ({signal.Signals(status).name})"
 
 
@@ -34,10 +36,11 @@ def why_timed_out(seconds: int) -> str:
 
 
 class Children:
-    """The processes of one build."""
+    """The processes of one build. At most `jobs` calls of `run` have one at a time."""
 
-    def __init__(self, time_limit: int = DEFAULT_TIME_LIMIT) -> None:
+    def __init__(self, time_limit: int = DEFAULT_TIME_LIMIT, jobs: int | None = None) -> None:
         self.time_limit = time_limit
+        self._slot = threading.Semaphore(jobs) if jobs else contextlib.nullcontext()
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
         self._stopped = False
@@ -53,9 +56,7 @@ class Children:
     def end(self, child: "subprocess.Popen[bytes]") -> None:
         with self._lock:
             self._running.discard(child)
-        if child.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
+        _kill(child)
         child.wait()
 
     def run(
@@ -64,7 +65,7 @@ class Children:
         """The exit status and all output. Raises CompileError if the child dies or runs out of time."""
         name = name or Path(command[0]).name
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with self.start(command, cwd=cwd, env={**env, "TMPDIR": str(cwd)}, **pipes) as child:
+        with self._slot, self.start(command, cwd=cwd, env={**env, "TMPDIR": str(cwd)}, **pipes) as child:
             try:
                 output = child.communicate(timeout=self.time_limit)[0].decode(errors="replace")
             except subprocess.TimeoutExpired:
@@ -79,5 +80,14 @@ class Children:
         with self._lock:
             self._stopped = True
             running = list(self._running)
+        # All are killed before any is waited for, so that a second Ctrl-C spares none.
+        for child in running:
+            _kill(child)
         for child in running:
             self.end(child)
+
+
+def _kill(child: "subprocess.Popen[bytes]") -> None:
+    if child.returncode is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)

@@ -53,7 +53,7 @@ class Store:
 
     def put(self, key: str, entry: Entry) -> None:
         body = json.dumps(entry.facts).encode() + b"\n" + entry.data
-        write_atomically({self.path(key): digest(key.encode() + body).encode() + b"\n" + body})
+        write_atomically({self.path(key): digest(key.encode() + body).encode() + b"\n" + body}, durable=False)
 
     def produce(
         self, key: str, make: Callable[[], Entry], is_current: Callable[[Entry], bool] = lambda entry: True

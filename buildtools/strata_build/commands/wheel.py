@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="for each compile; default: %(default)s",
     )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run the Triton jobs on this Dask cluster")
     parser.add_argument("--all-configs", action="store_true", help="keep every config that fits, for `tune`")
     parser.add_argument("--json", action="store_true")
 
@@ -45,9 +46,9 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.all_configs:
         project = replace(project, all_configs=True)
-    built = build_wheels(project, cells, args.out, jobs=args.jobs, time_limit=args.timeout)
+    built = build_wheels(project, cells, args.out, jobs=args.jobs, time_limit=args.timeout, scheduler=args.scheduler)
     for warning in built.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     wheels = list(map(str, built.wheels))
-    print(json.dumps(vars(built) | {"wheels": wheels}, indent=2) if args.json else "\n".join(wheels))
+    print(json.dumps({"format": 1, **vars(built), "wheels": wheels}, indent=2) if args.json else "\n".join(wheels))
     return 0

@@ -19,13 +19,15 @@ class Tools:
 
 
 @contextlib.contextmanager
-def local_tools(time_limit: int = DEFAULT_TIME_LIMIT) -> Iterator[Tools]:
+def local_tools(time_limit: int = DEFAULT_TIME_LIMIT, jobs: int | None = None) -> Iterator[Tools]:
     """No child process outlives the block."""
-    children = Children(time_limit)
+    children = Children(time_limit, jobs)
+    workers = LocalWorkers(children)
     try:
-        yield Tools(Store(store_folder()), children, LocalWorkers(children))
+        yield Tools(Store(store_folder()), children, workers)
     finally:
         children.stop()
+        workers.close()
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,12 @@ class LocalWorkers:
         ptx = answer.pop("ptx")
         return Entry(answer | {"opcodes": opcodes(ptx)}, ptx.encode())
 
+    def close(self) -> None:
+        for idle in list(self._idle.values()):
+            for worker in list(idle):
+                with worker:  # closes its pipes
+                    self._children.end(worker)
+
     def _ask(self, job: TritonJob) -> dict[str, Any]:
         try:
             worker = self._idle[job.triton].pop()

@@ -7,6 +7,7 @@ from typing import Any
 
 from strata_build.compiling.tools import Tools
 from strata_build.project import Project
+from strata_build.wheels.provenance import packaging_toolchain
 from strata_build.wheels.setuptools_runner import Wheel, run_setuptools
 from strata_kernels.discovery import VERSION_FILE, project_folder
 from strata_kernels.entries import Library
@@ -27,7 +28,12 @@ def extras(project: str, version: str, cells: Iterable[Cell]) -> dict[str, list[
 
 
 def cell_wheel(
-    project: Project, cell: Cell, files: Mapping[str, bytes], libraries: list[Library], tools: Tools
+    project: Project,
+    cell: Cell,
+    files: Mapping[str, bytes],
+    libraries: list[Library],
+    made_by: dict[str, str],
+    tools: Tools,
 ) -> Wheel:
     needed = {soname.partition(".so")[0][3:] for library in libraries for soname in library.needed}
     packages = sorted({package for name in needed if (package := cell.cuda.libraries[name]["package"])})
@@ -39,7 +45,7 @@ def cell_wheel(
         "install_requires": [RUNTIME, *(f"{name}>={major},<{major + 1}" for name in packages), *project.dependencies],
     }
     data = {f"{cell}/{name}": content for name, content in files.items()}
-    return _data_wheel(project, metadata, data, cell.platform, cell.platform.wheel_tag, tools)
+    return _data_wheel(project, metadata, data, made_by, cell.platform, cell.platform.wheel_tag, tools)
 
 
 def top_wheel(project: Project, tools: Tools) -> Wheel:
@@ -50,11 +56,18 @@ def top_wheel(project: Project, tools: Tools) -> Wheel:
         "extras_require": extras(project.name, project.version, project.cells),
     }
     data = {VERSION_FILE: f"{project.version}\n".encode()}
-    return _data_wheel(project, metadata, data, project.cells[0].platform, "any", tools)
+    platform = project.cells[0].platform
+    return _data_wheel(project, metadata, data, packaging_toolchain(platform), platform, "any", tools)
 
 
 def _data_wheel(
-    project: Project, metadata: dict[str, Any], data: Mapping[str, bytes], platform: Platform, tag: str, tools: Tools
+    project: Project,
+    metadata: dict[str, Any],
+    data: Mapping[str, bytes],
+    made_by: dict[str, str],
+    platform: Platform,
+    tag: str,
+    tools: Tools,
 ) -> Wheel:
     metadata |= {"version": project.version, "python_requires": ">=3.11"}
     metadata |= {"long_description": metadata["description"], "long_description_content_type": "text/plain"}
@@ -62,5 +75,5 @@ def _data_wheel(
         metadata["license_expression"] = project.license
     tree = {f"data/{project_folder(project.name)}/{name}": content for name, content in data.items()}
     tree["setup.py"] = Path(__file__).with_name("data_setup.py").read_bytes()
-    tree["wheel.json"] = json.dumps({"platform": tag, "metadata": metadata}).encode()
+    tree["wheel.json"] = json.dumps({"platform": tag, "metadata": metadata, "toolchain": made_by}).encode()
     return run_setuptools(tree, platform, tools)

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 from setuptools import Distribution, setup
 from setuptools.command.bdist_wheel import bdist_wheel
@@ -19,6 +20,11 @@ class CopyData(build):
 class ForAnyPython(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
         return "py3", "none", SPEC["platform"]
+
+    def write_wheelfile(self, wheelfile_base: str, *args: Any, **kwargs: Any) -> None:
+        super().write_wheelfile(wheelfile_base, *args, **kwargs)
+        record = {"format": 1, "toolchain": SPEC["toolchain"]}
+        Path(wheelfile_base, "toolchain.json").write_text(json.dumps(record, indent=2) + "\n")
 
 
 class DataDistribution(Distribution):

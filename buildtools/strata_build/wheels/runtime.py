@@ -1,11 +1,13 @@
 """The strata-kernels wheel itself, with its launcher compiled by the locked host compiler."""
 
+import json
 import shlex
 from pathlib import Path
 
 from strata_build.compiling.tools import Tools
 from strata_build.lending import PACKAGES
 from strata_build.toolchains import HostCompiler
+from strata_build.wheels.provenance import host_toolchain
 from strata_build.wheels.setuptools_runner import Wheel, run_setuptools
 from strata_matrix import Platform
 
@@ -28,14 +30,20 @@ def source_tree() -> dict[str, bytes]:
 
 
 def runtime_wheel(platform: Platform, tools: Tools) -> Wheel:
-    host = HostCompiler(platform)
+    host, made_by = HostCompiler(platform), json.dumps(host_toolchain(platform))
 
     def prepare(work: Path) -> dict[str, str]:
         host.write_specs(work / "builtin.specs")
         gcc = shlex.quote(str(host.tool("gcc")))
         linker = f"{gcc} -specs=builtin.specs -shared -s"
-        return {"CC": gcc, "CFLAGS": _COMPILE_FLAGS, "LDSHARED": linker, "STRATA_REQUIRE_LAUNCHER": "1"}
+        return {
+            "CC": gcc,
+            "CFLAGS": _COMPILE_FLAGS,
+            "LDSHARED": linker,
+            "STRATA_REQUIRE_LAUNCHER": "1",
+            "STRATA_TOOLCHAIN": made_by,
+        }
 
-    compiler = [host.component.identity, _COMPILE_FLAGS]
+    compiler = [made_by, _COMPILE_FLAGS]
     options = ("--plat-name", platform.wheel_tag)
     return run_setuptools(source_tree(), platform, tools, options=options, compiler=compiler, prepare=prepare)

@@ -1,0 +1,1 @@
+"""Finished wheels: reading them, checking them as a set, and hosting them."""

@@ -1,0 +1,187 @@
+"""Whether a folder of wheels is one whole release. The top wheel's extras say which cells it must have."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from strata_build.release.wheel_files import DamagedWheelError, WheelFile, split_cell
+from strata_build.sizes import show_size
+from strata_build.wheels.caches import extras
+from strata_build.wheels.provenance import TOOLCHAIN_FILE
+from strata_kernels.discovery import SHIPPED, VERSION_FILE, project_folder
+from strata_kernels.errors import CacheError
+from strata_kernels.inspection import inspect_cell
+from strata_kernels.manifest import Manifest
+from strata_kernels.signature import canonical
+from strata_matrix import CELLS, Cell
+
+_LAUNCHER = "strata_kernels/_launcher.abi3.so"
+_MOST_LISTED = 5
+
+
+@dataclass(frozen=True)
+class SetCheck:
+    projects: dict[str, str]  # to their versions
+    problems: list[str]
+
+
+def check_set(wheels: Sequence[WheelFile], *, max_size: int, version: Version | None = None) -> SetCheck:
+    problems = [problem for wheel in wheels for problem in _file_problems(wheel, max_size)]
+    # Other wheels may lie beside a project's own: its dependencies, the runtime among them.
+    names = {wheel.project for wheel in wheels if wheel.cell or _is_top(wheel)}
+    if not names and any(wheel.name == SHIPPED for wheel in wheels):
+        names = {SHIPPED}
+    if not names:
+        problems.append("No wheel here was made by strata-build. Name the folder that `strata-build wheel` wrote.")
+    projects = {}
+    for name in sorted(names):
+        own = [wheel for wheel in wheels if wheel.project == name]
+        projects[name] = str(version or _release_version(own))
+        problems += _project_problems(own, Version(projects[name]), [each for each in wheels if each.name == SHIPPED])
+    return SetCheck(projects, list(dict.fromkeys(problems)))
+
+
+def _version_file(wheel: WheelFile) -> str:
+    return f"{project_folder(wheel.name)}/{VERSION_FILE}"
+
+
+def _is_top(wheel: WheelFile) -> bool:
+    try:
+        return _version_file(wheel) in wheel.files
+    except DamagedWheelError:
+        return False
+
+
+def _release_version(own: list[WheelFile]) -> Version:
+    return max([wheel.version for wheel in own if not wheel.cell] or [wheel.version for wheel in own])
+
+
+def _some(names: Sequence[object]) -> str:
+    rest = len(names) - _MOST_LISTED
+    return ", ".join(map(str, names[:_MOST_LISTED])) + (f" and {rest} more" if rest > 0 else "")
+
+
+def _file_problems(wheel: WheelFile, max_size: int) -> Iterator[str]:
+    if wheel.size > max_size:
+        yield (
+            f"{wheel} is {show_size(wheel.size)}, and the budget is {show_size(max_size)}. Build fewer variants, or "
+            "raise --max-size if your index allows it."
+        )
+    try:
+        name, version = canonicalize_name(wheel.metadata.get("name", "")), wheel.metadata.get("version")
+        if (name, version) != (wheel.name, str(wheel.version)):
+            yield f"{wheel} has the metadata of {name} {version}. Build it again, and don't rename it."
+        if changed := wheel.unlike_record():
+            yield f"{wheel} does not match its RECORD: {_some(changed)}. Build it again."
+    except DamagedWheelError as error:
+        yield str(error)
+
+
+def _project_problems(own: list[WheelFile], version: Version, runtimes: list[WheelFile]) -> Iterator[str]:
+    project = own[0].project
+    for wheel in own:
+        if wheel.version != version:
+            yield f"{wheel} has version {wheel.version}, and the release is {version}. Remove it, or build it again."
+    current = [wheel for wheel in own if wheel.version == version]
+    tops, cells = [wheel for wheel in current if not wheel.cell], [wheel for wheel in current if wheel.cell]
+    for name, count in Counter(wheel.name for wheel in cells).items():
+        if count > 1:
+            yield f"There are {count} wheels of {name} {version}. Keep one."
+    if current and not tops:
+        yield f"There is no top wheel {project} {version}, whose extras install the cells. Every build writes one."
+    sources: defaultdict[str, dict[str, WheelFile]] = defaultdict(dict)
+    builders: dict[str | None, WheelFile] = {}
+    for wheel in current:
+        try:
+            if f"{wheel.dist_info}/{TOOLCHAIN_FILE}" not in wheel.files:
+                yield f"{wheel} does not record its toolchain. Build it again."
+            if wheel.cell:
+                yield from _cell_problems(wheel, wheel.cell, sources, builders)
+            else:
+                yield from _top_problems(wheel, cells)
+            needed = wheel.requirements_of("").get(SHIPPED)
+            if needed and runtimes and not any(needed.specifier.contains(each.version, True) for each in runtimes):
+                yield f"{wheel} needs {needed}, and the set has {_some(runtimes)}. Replace that wheel."
+        except DamagedWheelError as error:
+            yield str(error)
+    if len(builders) > 1:
+        found = _some([f"{release} made {wheel}" for release, wheel in builders.items()])
+        yield f"The cells come from different releases of strata-build: {found}. Build them all with one."
+
+
+def _top_problems(top: WheelFile, cell_wheels: list[WheelFile]) -> Iterator[str]:
+    if top.name == SHIPPED:
+        if _LAUNCHER not in top.files:
+            yield f"{top} has no launcher, so it could run nothing. Build it with a C compiler."
+    elif not _is_top(top) or top.read(_version_file(top)).strip() != str(top.version).encode():
+        yield f"{top} does not hold its version in {_version_file(top)}. Build it again."
+    pins = {
+        extra: sorted(f"{name}{need.specifier}" for name, need in top.requirements_of(extra).items() if _of(top, name))
+        for extra in top.metadata.get("provides_extra", [])
+    }
+    named = {_of(top, name) for extra in pins for name in top.requirements_of(extra)}
+    if not (cells := [cell for cell in CELLS if cell in named]):
+        yield f"{top} has no extra that installs a cell. Build it again."
+        return
+    for extra, right in extras(top.name, str(top.version), cells).items():
+        if pins.get(extra) != sorted(right):
+            yield (
+                f"{top.name}[{extra}] installs {_some(pins.get(extra, [])) or 'nothing'}, and should install "
+                f"{_some(right)}. Build {top} again, from extras that match the matrix and the version."
+            )
+    held = {wheel.cell for wheel in cell_wheels}
+    for cell in cells:
+        if cell not in held:
+            yield (
+                f"{top.name}[{cell.arch}] needs {top.name}-{cell} {top.version}, which is missing. Build it with "
+                f"--arch {cell.arch} --cuda {cell.cuda.major}, or leave it out of `archs` under [cache]."
+            )
+    for wheel in cell_wheels:
+        if wheel.cell not in cells:
+            yield f"No extra of {top} installs {wheel}. Remove it, or add its arch to `archs` under [cache]."
+
+
+def _of(top: WheelFile, name: str) -> Cell | None:
+    """The cell of this project that a distribution's name stands for."""
+    project, cell = split_cell(name)
+    return cell if project == top.name else None
+
+
+def _cell_problems(
+    wheel: WheelFile, cell: Cell, sources: dict[str, dict[str, WheelFile]], builders: dict[str | None, WheelFile]
+) -> Iterator[str]:
+    """Adds to `sources` and `builders`, which the cells of one release must agree on."""
+    if cell.platform.wheel_tag not in wheel.platforms:
+        yield f"{wheel} is not tagged {cell.platform.wheel_tag}. Build it again, and don't rename it."
+    if strays := [
+        name for name in wheel.files if not name.startswith((f"{wheel.cache_folder}/", f"{wheel.dist_info}/"))
+    ]:
+        yield f"{wheel} holds files outside {wheel.cache_folder}: {_some(strays)}. Build it again."
+    with wheel.unpacked_cache() as folder:
+        if faults := cache_problems(wheel, folder):
+            yield from (f"{wheel}: {fault}. Build it again." for fault in faults[:_MOST_LISTED])
+            return
+        manifest = Manifest(folder)
+        builders.setdefault(manifest.toolchain.get(SHIPPED), wheel)
+        for variant in manifest.variants():
+            key = canonical([cell.arch.name, variant.kernel, variant.signature, variant.constants, variant.config])
+            sources[key].setdefault(variant.source, wheel)
+            if len(sources[key]) > 1:
+                pair = " and ".join(map(str, sources[key].values()))
+                yield f"{pair} hold different sources of {variant.kernel}. Build both from one commit."
+
+
+def cache_problems(wheel: WheelFile, folder: Path) -> list[str]:
+    """How the cache unpacked from a wheel differs from its manifest, its arch's limits or the wheel's name."""
+    problems = inspect_cell(folder)
+    with contextlib.suppress(CacheError):  # which is then among the problems
+        manifest = Manifest(folder)
+        if (manifest.project, manifest.version, manifest.cell) != (wheel.project, str(wheel.version), wheel.cell):
+            problems.insert(0, f"its manifest is that of {manifest.project} {manifest.version} for {manifest.cell}")
+    # The runtime's advice is to reinstall, and its path is a scratch folder's.
+    return [problem.replace(f"{folder}/", "").partition(". Run: pip install --force")[0] for problem in problems]

@@ -1,0 +1,1 @@
+"""What each arch has of each kernel, read from finished wheels."""

@@ -1,0 +1,102 @@
+"""A report, as values. Their fields are the keys of the JSON form."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Image:
+    """A Triton variant or a CUDA library, with its compiler's figures."""
+
+    label: str
+    config: dict[str, Any]
+    shared: int  # of a library, the static part alone
+    registers: int
+    spills: int
+    tensor_cores: bool
+    compiler: str
+
+
+@dataclass(frozen=True)
+class Omission:
+    label: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One kernel or library in one cell."""
+
+    name: str
+    kind: str  # "triton" or "cuda"
+    evidence: str | None  # None where nothing was built
+    variants: list[Image]
+    left_out: list[Omission]
+
+    def most(self, figure: str) -> int:
+        return max((getattr(image, figure) for image in self.variants), default=0)
+
+    @property
+    def on_tensor_cores(self) -> int:
+        return sum(image.tensor_cores for image in self.variants)
+
+
+@dataclass(frozen=True)
+class CellReport:
+    cell: str
+    arch: str
+    family: str
+    shared_limit: int
+    wheel: str
+    sha256: str
+    size: int
+    toolchain: dict[str, str]
+    kernels: list[Kernel]
+    problems: list[str]
+
+    def kernel(self, name: str, kind: str) -> Kernel | None:
+        return next((kernel for kernel in self.kernels if (kernel.name, kernel.kind) == (name, kind)), None)
+
+
+@dataclass(frozen=True)
+class Loss:
+    cell: str
+    kernel: str | None  # None where the whole cell is gone
+    what: str  # "cell", "kernel", "variant" or "tensor-cores"
+    message: str
+    accepted: bool = False
+
+
+@dataclass(frozen=True)
+class Report:
+    project: str
+    version: str
+    cells: list[CellReport]
+    notes: list[str]
+    compared_with: str | None = None
+    losses: list[Loss] = field(default_factory=list)
+
+    @property
+    def rows(self) -> list[tuple[str, str]]:
+        """The name and kind of each kernel in any cell."""
+        return sorted({(kernel.name, kernel.kind) for cell in self.cells for kernel in cell.kernels})
+
+    @property
+    def failures(self) -> list[str]:
+        found = [f"{cell.cell}: {problem}" for cell in self.cells for problem in cell.problems]
+        return found + [loss.message for loss in self.losses if not loss.accepted]
+
+    @property
+    def remarks(self) -> list[str]:
+        return [f"Accepted: {loss.message}" for loss in self.losses if loss.accepted] + self.notes
+
+    @property
+    def omissions(self) -> dict[Omission, list[str]]:
+        """Each thing left out, with the cells that lack it for that reason."""
+        found: dict[Omission, list[str]] = {}
+        for cell in self.cells:
+            for omission in dict.fromkeys(omission for kernel in cell.kernels for omission in kernel.left_out):
+                found.setdefault(omission, []).append(cell.cell)
+        return found

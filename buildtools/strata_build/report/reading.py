@@ -1,0 +1,75 @@
+"""Makes a report from one release's wheels."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from strata_build.errors import BuildError, InputError
+from strata_build.release.set_check import cache_problems
+from strata_build.release.wheel_files import WheelFile
+from strata_build.report.evidence import LEVELS, Run, levels_for
+from strata_build.report.model import CellReport, Image, Kernel, Omission, Report
+from strata_kernels.errors import CacheError
+from strata_kernels.manifest import Manifest
+from strata_matrix import CELLS, Cell
+
+
+def read_report(wheels: Sequence[WheelFile], runs: Sequence[Run] = ()) -> Report:
+    """`wheels` are cells' wheels, and at least one."""
+    cells = [(cell, wheel) for cell in CELLS for wheel in wheels if wheel.cell == cell]
+    releases = sorted({f"{wheel.project} {wheel.version}" for _, wheel in cells})
+    if len(releases) > 1:
+        raise InputError(f"These wheels are of {' and '.join(releases)}. Name the wheels of one release.")
+    if twice := [cell for cell, count in Counter(cell for cell, _ in cells).items() if count > 1]:
+        raise InputError(f"There are several wheels for {twice[0]}. Name one.")
+    reports, notes = [], []
+    for cell, wheel in cells:
+        levels, remarks = levels_for(wheel, runs)
+        reports.append(_read_cell(cell, wheel, levels))
+        notes += remarks
+    return Report(cells[0][1].project, str(cells[0][1].version), reports, notes)
+
+
+def _read_cell(cell: Cell, wheel: WheelFile, levels: dict[str, str]) -> CellReport:
+    with wheel.unpacked_cache() as folder:
+        problems = cache_problems(wheel, folder)
+        try:
+            manifest = Manifest(folder)
+            kernels = list(_kernels(manifest, levels, "failed" if problems else "inspected"))
+        except CacheError:
+            raise BuildError(f"{wheel}: {problems[0]}. Build or download it again.") from None
+    problems += [f"{kernel.name} failed its tests" for kernel in kernels if levels.get(kernel.name) == "failed"]
+    return CellReport(
+        cell=cell.name,
+        arch=cell.arch.name,
+        family=cell.arch.family,
+        shared_limit=cell.arch.shared_limit,
+        wheel=str(wheel),
+        sha256=wheel.sha256,
+        size=wheel.size,
+        toolchain=manifest.toolchain,
+        kernels=kernels,
+        problems=problems,
+    )
+
+
+def _kernels(manifest: Manifest, levels: dict[str, str], inspection: str) -> Iterator[Kernel]:
+    images: defaultdict[tuple[str, str], list[Image]] = defaultdict(list)
+    omitted: defaultdict[tuple[str, str], list[Omission]] = defaultdict(list)
+    for entry in manifest.kernels():
+        omitted[entry.name, "triton"] += [Omission(entry.name, entry.left_out)] if entry.left_out else []
+    for row in manifest.left_out():
+        omitted[row.kernel, "triton"].append(Omission(row.label, row.reason))
+    for each in manifest.variants():
+        figures = each.shared + each.static_shared, each.registers, each.spills, each.tensor_cores
+        images[each.kernel, "triton"].append(Image(each.label, each.config, *figures, each.compiler))
+    for library in manifest.libraries():
+        if library.left_out:
+            omitted[library.name, "cuda"].append(Omission(library.label, library.left_out))
+        else:
+            figures = library.static_shared, library.registers, library.spills, library.tensor_cores
+            images[library.name, "cuda"].append(Image(library.label, {}, *figures, library.compiler))
+    for name, kind in sorted({*images, *omitted}):
+        built = sorted(images[name, kind], key=lambda image: image.label)
+        level = max(inspection, levels.get(name, inspection), key=LEVELS.index)
+        left_out = sorted(omitted[name, kind], key=lambda omission: omission.label)
+        yield Kernel(name, kind, level if built else None, built, left_out)

@@ -3,6 +3,9 @@
 # ///
 """Sessions generated from the matrix. `nox --list` names them all."""
 
+import hashlib
+import json
+import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
@@ -21,6 +24,7 @@ PYPROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BUILD_NEEDS = [*PYPROJECT["project"]["dependencies"], *PYPROJECT["project"]["optional-dependencies"]["build"]]
 FROM_CHECKOUT = {"PYTHONPATH": ":".join(map(str, SOURCES))}
 DIST = ROOT / "dist"
+RUNTIME_WHEELS = f"strata_kernels-{__version__}-*.whl"
 
 nox.needs_version = ">=2025.2.9"
 nox.options.sessions = ["lint", "tests"]
@@ -28,6 +32,14 @@ nox.options.sessions = ["lint", "tests"]
 
 def strata_build(session: nox.Session, *arguments: str) -> None:
     session.run("python", "-m", "strata_build", *arguments, env=FROM_CHECKOUT)
+
+
+def script(session: nox.Session, name: str, *arguments: str) -> None:
+    session.run("python", f"scripts/{name}.py", *arguments, env=FROM_CHECKOUT)
+
+
+def sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def build(session: nox.Session, cells: Sequence[Cell]) -> None:
@@ -39,7 +51,7 @@ def build(session: nox.Session, cells: Sequence[Cell]) -> None:
 
 def test(session: nox.Session, cells: Sequence[Cell]) -> None:
     """The environment is new and holds the wheels, so the checkout's sources play no part."""
-    patterns = [f"strata_kernels-{__version__}-*.whl"]
+    patterns = [RUNTIME_WHEELS]
     patterns += [f"strata_kernels_{cell.name.replace('-', '_')}-{__version__}-*.whl" for cell in cells]
     wheels = [next(DIST.glob(pattern), None) for pattern in patterns]
     if None in wheels:
@@ -47,10 +59,19 @@ def test(session: nox.Session, cells: Sequence[Cell]) -> None:
             f"dist/ has no {patterns[wheels.index(None)]}. Run: nox -s {session.name.replace('test', 'build')}"
         )
     session.install("-r", "tests/kernels/requirements.txt", *map(str, wheels))
-    for cell in cells:
-        evidence = DIST / "evidence" / f"{cell}.json"
+    for cell, wheel in zip(cells, filter(None, wheels[1:]), strict=True):
+        evidence, tested = DIST / "evidence" / f"{cell}.json", sha256(wheel)
         evidence.parent.mkdir(exist_ok=True)
-        session.run("pytest", "tests/kernels", "--cell", cell.name, "--evidence", str(evidence), *session.posargs)
+        evidence.unlink(missing_ok=True)
+        try:
+            session.run("pytest", "tests/kernels", "--cell", cell.name, "--evidence", str(evidence), *session.posargs)
+        finally:
+            if evidence.exists():  # the report takes it for this wheel alone
+                stamped = json.loads(evidence.read_bytes()) | {"wheel_sha256": tested}
+                evidence.write_text(json.dumps(stamped, indent=2) + "\n")
+        # A GPU runner with a broken driver would otherwise pass, on the CPU.
+        if (level := os.environ.get("STRATA_REQUIRE_LEVEL")) and level not in stamped["kernels"].values():
+            session.error(f"No kernel of {cell} was tested as {level}. Check this machine's GPU, driver and torch.")
     shutil.rmtree(session.virtualenv.location, ignore_errors=True)  # over a gigabyte, and never used again
 
 
@@ -75,24 +96,91 @@ for group, members in {**groups, "all": list(CELLS)}.items():
 def tests(session: nox.Session) -> None:
     """Run the project's own suite. It needs no GPU."""
     session.install(*BUILD_NEEDS, *nox.project.dependency_groups(PYPROJECT, "tests"))
-    session.run("python", "scripts/build_launcher.py", env=FROM_CHECKOUT)
+    script(session, "build_launcher")
     session.run("pytest", *session.posargs, env=FROM_CHECKOUT)
 
 
 @nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
-    """Check style everywhere, and types in the source."""
+    """Check style everywhere, types in the source, the workflows and cibuildwheel's settings."""
     session.install(*BUILD_NEEDS, *nox.project.dependency_groups(PYPROJECT, "lint"))
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
+    script(session, "actionlint")
+    session.run("zizmor", "--offline", "--pedantic", "--strict-collection", ".github")
+    session.run("cibuildwheel", "--platform", "linux", "--print-build-identifiers")
 
 
 @nox.session(name="audit-peers", reuse_venv=True)
 def audit_peers(session: nox.Session) -> None:
     """Compare the binary reader with cuobjdump on other projects' wheels. It downloads gigabytes."""
     session.install(*BUILD_NEEDS)
-    session.run("python", "scripts/compare_cuobjdump.py", *session.posargs, env=FROM_CHECKOUT)
+    script(session, "compare_cuobjdump", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def report(session: nox.Session) -> None:
+    """Show each kernel on each arch in dist/, and write dist/report.html."""
+    session.install(*BUILD_NEEDS)
+    strata_build(session, "report", str(DIST), "--html", str(DIST / "report.html"), *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def prune(session: nox.Session) -> None:
+    """Shrink the store: nox -s prune -- --max-size 2GB"""
+    session.install(*BUILD_NEEDS)
+    strata_build(session, "prune", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def rebuild(session: nox.Session) -> None:
+    """Prove that HEAD gives the same wheels in another setting: nox -s rebuild -- [CELL] [--against dist]"""
+    session.install(*BUILD_NEEDS)
+    script(session, "rebuild", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def plan(session: nox.Session) -> None:
+    """List a release's jobs, from the matrix."""
+    session.run(sys.executable, "scripts/plan_release.py", *session.posargs, env=FROM_CHECKOUT)
+
+
+@nox.session(reuse_venv=True)
+def runtime(session: nox.Session) -> None:
+    """Build the runtime's wheel with cibuildwheel, twice alike, and test it on each Python. Needs Docker or Podman."""
+    session.install(*nox.project.dependency_groups(PYPROJECT, "runtime"))
+    first, second = (Path(session.create_tmp(), name).absolute() for name in ("first", "second"))
+    for folder, env in ((first, {}), (second, {"CIBW_TEST_SKIP": "*"})):
+        shutil.rmtree(folder, ignore_errors=True)
+        session.run("cibuildwheel", "--platform", "linux", "--output-dir", str(folder), env=env)
+    (wheel,) = first.glob(RUNTIME_WHEELS)
+    if sha256(wheel) != sha256(second / wheel.name):
+        session.error(f"Two builds of {wheel.name} differ. Compare {first} with {second}.")
+    DIST.mkdir(exist_ok=True)
+    shutil.copy(wheel, DIST)
+
+
+@nox.session(name="check-release", reuse_venv=True)
+def check_release(session: nox.Session) -> None:
+    """Check dist/ as a whole, and against the previous tag's published wheels."""
+    session.install(*BUILD_NEEDS)
+    strata_build(session, "check-set", str(DIST), "--release", __version__)
+    previous = Path(session.create_tmp(), "previous")
+    shutil.rmtree(previous, ignore_errors=True)
+    script(session, "fetch_previous", str(previous))
+    against = ["--against", str(previous)] if previous.exists() else []
+    strata_build(session, "report", str(DIST), "--html", str(DIST / "report.html"), *against, *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def publish(session: nox.Session) -> None:
+    """Upload dist/ with a token, cells first. It registers new names; the workflow publishes every other release."""
+    session.install(*BUILD_NEEDS, *nox.project.dependency_groups(PYPROJECT, "publish"))
+    cells, runtimes = (sorted(map(str, DIST.glob(name))) for name in ("strata_kernels_sm*.whl", RUNTIME_WHEELS))
+    strata_build(session, "check-set", *(cells + runtimes or [str(DIST)]), "--release", __version__)
+    for wheels in (cells, runtimes):
+        session.run("twine", "upload", *session.posargs, *wheels)
 
 
 if __name__ == "__main__":

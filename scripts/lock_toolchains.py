@@ -1,10 +1,12 @@
 """Solve each toolchain afresh and rewrite its lock. Run it to move to a new compiler release."""
 
+import argparse
 import asyncio
 import json
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import rattler
@@ -20,6 +22,7 @@ def conda_specs(platform: Platform) -> dict[str, list[str]]:
     specs = {
         "host": [f"gxx_impl_{platform.conda_subdir}=13", f"sysroot_{platform.conda_subdir}={GLIBC}"],
         "python": [f"python={PYTHON}", "pip", "setuptools"],
+        "actionlint": ["actionlint", "shellcheck"],
     }
     for cuda in CUDAS:
         pin = f"cuda-version={cuda.version}"
@@ -54,15 +57,23 @@ def solve_triton(version: str, platform: Platform) -> list[dict[str, str]]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="COMPONENT", help="solve only these, and keep the other pins")
+    names = parser.parse_args().names
     tritons = {CURRENT_TRITON, *(arch.matmul_triton for arch in ARCHS if arch.matmul_triton)}
     for platform in PLATFORMS.values():
-        locks = {name: solve_conda(specs, platform) for name, specs in conda_specs(platform).items()}
-        locks |= {f"triton-{version}": solve_triton(version, platform) for version in sorted(tritons)}
+        file = LOCKS / f"{platform.name}.json"
+        solvers = {name: partial(solve_conda, specs) for name, specs in conda_specs(platform).items()}
+        solvers |= {f"triton-{version}": partial(solve_triton, version) for version in sorted(tritons)}
+        if unknown := [name for name in names if name not in solvers]:
+            parser.error(f"there is no component {unknown[0]}. Choose from: {', '.join(solvers)}")
+        locks = json.loads(file.read_bytes()) if names else {}
+        locks |= {name: solvers[name](platform) for name in names or solvers}
         blocks = [
             f'  "{name}": [\n' + ",\n".join(f"    {json.dumps(package)}" for package in packages) + "\n  ]"
             for name, packages in locks.items()
         ]
-        (LOCKS / f"{platform.name}.json").write_text("{\n" + ",\n".join(blocks) + "\n}\n")
+        file.write_text("{\n" + ",\n".join(blocks) + "\n}\n")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,4 @@
+rules:
+  # The locked actionlint refuses `uses: $/...`.
+  self-repository:
+    disable: true

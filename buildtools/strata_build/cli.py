@@ -10,8 +10,8 @@ from strata_build.errors import BuildError, InputError
 from strata_kernels import StrataError, __version__
 from strata_matrix import MatrixError
 
-COMMANDS = ("matrix", "wheel")
-_BUILD_EXTRA = ("filelock", "jsonschema", "packaging", "psutil")
+COMMANDS = ("matrix", "wheel", "record", "tune", "report", "check-set", "index", "prune")
+_BUILD_EXTRA = ("filelock", "jinja2", "jsonschema", "packaging", "psutil")
 
 
 def _parser() -> argparse.ArgumentParser:

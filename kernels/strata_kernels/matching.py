@@ -1,6 +1,6 @@
 """Which variant serves a call, and if none does, how the nearest one differs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from strata_kernels.entries import OPTIONS, KernelEntry, LeftOut, Variant, same, show, show_values
@@ -28,7 +28,7 @@ class Call:
                     self.settings[name] = encode_constant(value)
                 elif name == "config":
                     self.forced = {key: encode_constant(item) for key, item in (value or {}).items()}
-                elif value is not None:
+                elif value is not None or name == "maxnreg":  # for the others, None means the default
                     self.settings[name] = encode_constant(value)
             except NotAValueError as error:
                 raise MissError(
@@ -38,34 +38,39 @@ class Call:
         if absent := [name for name in wanted if name not in self.values and name not in self.settings]:
             raise LaunchError(f"{kernel.name} needs a value for {', '.join(absent)}.")
 
-    def differences(self, variant: Variant | LeftOut) -> list[str]:
+    def suits(self, variant: Variant | LeftOut) -> bool:
+        return not any(self.differences(variant))
+
+    def differences(self, variant: Variant | LeftOut) -> Iterator[str]:
         if isinstance(variant, Variant):
             built, given = variant.settings, [*self.settings.items(), *self.forced.items()]
         else:
             built, given = variant.constants, [item for item in self.settings.items() if item[0] in variant.constants]
-        found = [
-            f"{name} is {show(value)}, and it was built with {show(built[name]) if name in built else 'none'}"
-            for name, value in given
-            if name not in built or not same(value, built[name])
-        ]
-        return found + [
-            f"{name} is {_show_value(value)}, and it was built for {_show_spec(variant.signature[name])}"
-            for name, value in self.values.items()
-            if not accepts(variant.signature[name], value, typed=name not in self.kernel.untyped)
-        ]
+        for name, value in given:
+            if name not in built or not same(value, built[name]):
+                yield f"{name} is {show(value)}, and it was built with {show(built[name]) if name in built else 'none'}"
+        for name, value in self.values.items():
+            if not accepts(variant.signature[name], value, typed=name not in self.kernel.untyped):
+                yield f"{name} is {_show_value(value)}, and it was built for {_show_spec(variant.signature[name])}"
 
 
 def matching_variants(manifest: Manifest, call: Call) -> list[Variant]:
     """Every variant that is right for the call, the most specialised first."""
     group = manifest.group(call.kernel, call.settings)
-    return sorted((variant for variant in group if not call.differences(variant)), key=_generality)
+    return sorted(
+        (variant for variant in group if call.suits(variant)),
+        key=lambda variant: (generality(variant), not variant.tuned_for),
+    )
 
 
 def choose_variant(
-    manifest: Manifest, call: Call, why_not: Callable[[Variant], str | None] = lambda variant: None
+    manifest: Manifest,
+    call: Call,
+    why_not: Callable[[Variant], str | None] = lambda variant: None,
+    matching: list[Variant] | None = None,
 ) -> Variant:
     """The best variant that `why_not` has nothing against. Raises MissError, with the cause, if there is none."""
-    matching = matching_variants(manifest, call)
+    matching = matching_variants(manifest, call) if matching is None else matching
     for variant in matching:
         if not why_not(variant):
             return variant
@@ -74,10 +79,11 @@ def choose_variant(
     raise _miss(manifest, call)
 
 
-def _generality(variant: Variant) -> tuple[int, int, bool]:
+def generality(variant: Variant) -> tuple[int, int]:
+    """Least for the variant with the most hints and the narrowest integers."""
     specs = [spec for spec in leaves(list(variant.signature.values())) if isinstance(spec, str)]
     hints = sum(":" in spec for spec in specs)
-    return -hints, sum(spec.startswith(("i64", "u64")) for spec in specs), not variant.tuned_for
+    return -hints, sum(spec.startswith(("i64", "u64")) for spec in specs)
 
 
 def _miss(manifest: Manifest, call: Call) -> MissError:
@@ -85,13 +91,13 @@ def _miss(manifest: Manifest, call: Call) -> MissError:
     if call.kernel.left_out:
         return UnsupportedError(f"{name} is not built for {arch}: {call.kernel.left_out}")
     for absent in manifest.left_out(name):
-        if not call.differences(absent):
+        if call.suits(absent):
             return UnsupportedError(f"{absent.label} is not built for {arch}: {absent.reason}")
     where = f"the {manifest.cell} wheel of {manifest.project}"
     variants = manifest.variants(name)
     if not variants:
         return UnsupportedError(f"{name} has no variant in {where}: all were left out.")
-    nearest = min(variants, key=lambda variant: (len(call.differences(variant)), not variant.general))
+    nearest = min(variants, key=lambda variant: (len([*call.differences(variant)]), not variant.general))
     differences = "; ".join(call.differences(nearest))
     if call.forced:
         return MissError(

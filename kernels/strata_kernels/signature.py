@@ -64,7 +64,7 @@ def triton_kind(value: object) -> str | None:
     return None
 
 
-_TRITON_KINDS = ("constexpr", "dtype", "JITFunction", "ConstexprFunction", "Autotuner", "Heuristics")
+_TRITON_KINDS = ("constexpr", "dtype", "JITFunction", "ConstexprFunction", "KernelInterface")
 
 
 def encode_constant(value: Any) -> Any:

@@ -9,6 +9,7 @@ import ast
 import builtins
 import hashlib
 import inspect
+import os
 import sys
 import textwrap
 import types
@@ -24,6 +25,7 @@ _UNHASHED_FIELDS = frozenset({"ctx", "type_comment", "kind", "decorator_list"})
 _DECORATOR_OPTIONS = ("noinline", "debug")
 # Their answers would be those of the compile worker, not the user's.
 _MACHINE_MODULES = frozenset({"os", "posix", "sys", "platform", "time", "random", "subprocess"})
+DOT_PRECISION = "TRITON_F32_DEFAULT"  # it changes results, and some libraries set it as they are imported
 _CAPABILITY_QUERY = "torch.cuda.get_device_capability"
 
 
@@ -37,7 +39,7 @@ class Export(NamedTuple):
 
 def unwrap(kernel: Any) -> Any:
     """The jitted function under its autotuners and heuristics."""
-    while triton_kind(kernel) in ("Autotuner", "Heuristics"):
+    while triton_kind(kernel) == "KernelInterface" and hasattr(kernel, "fn"):
         kernel = kernel.fn
     return kernel
 
@@ -47,9 +49,11 @@ def export(kernel: Any, passed_functions: Iterable[Any] = ()) -> Export:
     exporter.add_unit(kernel)
     passed = {function_reference(function): function for function in passed_functions}
     functions = {reference: exporter.bind(passed[reference], {}) for reference in sorted(passed)}
+    if exporter.has_dot and (precision := os.environ.get(DOT_PRECISION)):
+        exporter.units[0]["environment"] = {DOT_PRECISION: precision}
     hashed = [{**unit, "source": tree} for unit, tree in zip(exporter.units, exporter.trees, strict=True)]
     identity = hashlib.sha256(canonical([hashed, functions]).encode()).hexdigest()
-    return Export(identity, exporter.units, functions, exporter.has_dot, exporter.watched)
+    return Export(identity, exporter.units, functions, exporter.has_dot, list(exporter.watched.values()))
 
 
 class _Syntax:
@@ -118,7 +122,7 @@ class _Exporter:
     def __init__(self) -> None:
         self.units: list[dict[str, Any]] = []
         self.trees: list[str] = []
-        self.watched: list[tuple[Mapping[str, Any], str, Any]] = []
+        self.watched: dict[tuple[int, str], tuple[Mapping[str, Any], str, Any]] = {}
         self.has_dot = False
         self._seen: dict[int, int] = {}
 
@@ -158,7 +162,7 @@ class _Exporter:
 
     def _bind_member(self, scope: Mapping[str, Any], name: str, value: Any, read: Attributes, path: str) -> Binding:
         if name in scope and not isinstance(value, types.ModuleType):
-            self.watched.append((scope, name, scope[name]))
+            self.watched[id(scope), name] = scope, name, scope[name]
         return self.bind(value, read, path)
 
     def bind(self, value: Any, read: Attributes, path: str = "") -> Binding:
@@ -180,7 +184,7 @@ class _Exporter:
         if imported := _importable(value):
             self.has_dot |= imported.endswith((":dot", ":dot_scaled"))
             return {"import": imported}
-        if kind in ("JITFunction", "Autotuner", "Heuristics"):
+        if triton_kind(unwrap(value)) == "JITFunction":
             return {"unit": self.add_unit(unwrap(value))}
         if kind == "ConstexprFunction":
             return self._evaluated(value.fn, "ConstexprFunction") or {"unit": self.add_unit(value)}

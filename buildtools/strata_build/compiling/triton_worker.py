@@ -178,6 +178,9 @@ def compile_job(job: dict[str, Any]) -> dict[str, Any]:
     """Triton's own stages, stopping before ptxas and without its cache."""
     target = GPUTarget("cuda", job["arch"], 32)
     driver.set_active(types.SimpleNamespace(get_current_target=lambda: target))
+    kernel = job["units"][0]
+    os.environ.update(kernel.get("environment", {}))
+    job["options"]["debug"] |= kernel["options"].get("debug", False)
     source = specialise(Program(job))
     backend = make_backend(target)
     options = backend.parse_options(job["options"] | {"ptx_version": job["ptx_version"]})

@@ -141,6 +141,7 @@ static int put_items(Arguments *arguments, PyObject *tuple, bool constant, int d
 }
 
 static inline int add(Arguments *arguments, PyObject *value, bool constant, int depth) {
+  if (value == hooks.missing) return put(arguments, '?', "", 0);
   PyTypeObject *type = Py_TYPE(value);
   const Exchange *exchange = NULL;
   bool is_integer = type == &PyLong_Type, is_object = !is_integer && is_known(type, &exchange);
@@ -162,7 +163,6 @@ static inline int add(Arguments *arguments, PyObject *value, bool constant, int 
     if (constant && leaf->kind == LEAF_OTHER) return put_described(arguments, value, leaf);
     return constant ? put(arguments, '=', &leaf->bits, sizeof leaf->bits) : 0;
   }
-  if (value == hooks.missing) return put(arguments, '?', "", 0);
   if (value == Py_None) return put(arguments, '0', "", 0);
   if (PyFloat_Check(value)) {
     *leaf = (Leaf){.kind = LEAF_FLOAT, .real = PyFloat_AsDouble(value)};

@@ -1,0 +1,35 @@
+"""What happens when the active caches lack a launch."""
+
+import contextlib
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from strata_kernels.capture import append_launch
+from strata_kernels.errors import StrataError
+from strata_kernels.signature import NotAValueError, canonical
+
+POLICIES = ("compile", "warn", "error")
+
+
+class MissWarning(UserWarning):
+    """Triton compiles a kernel at run time, because no installed wheel holds it."""
+
+
+class Misses:
+    def __init__(self, policy: str, recording: str | None) -> None:
+        self._policy, self._recording = policy, recording
+        self._recorded: set[str] = set()
+
+    def handle(self, error: StrataError, describe: Callable[[], dict[str, Any]], arch: Callable[[], str]) -> None:
+        """Returns if Triton may compile the launch."""
+        if self._recording:
+            with contextlib.suppress(NotAValueError):  # the error already names what cannot be recorded
+                launch = describe()
+                if (line := canonical([launch, arch()])) not in self._recorded:
+                    self._recorded.add(line)
+                    append_launch(self._recording, launch, arch())
+        if self._policy == "error":
+            raise error
+        if self._policy == "warn":
+            warnings.warn(f"Triton is compiling a kernel. {error}", MissWarning, stacklevel=2)

@@ -1,0 +1,178 @@
+import ctypes
+import os
+import subprocess
+import sys
+
+import pytest
+
+import strata_kernels
+from strata_build.toolchains import cuda_toolchain
+from strata_kernels import CacheError, DriverError, FallbackWarning, MissError, UnsupportedError, driver
+from strata_matrix import find_cell
+from support.standin import Tensor
+
+pytestmark = pytest.mark.isolated
+
+
+def scale(device=0):
+    kernel = strata_kernels.load("sample").kernel("scale")
+    kernel[(1,)](Tensor(device=device), Tensor(device=device), 1.0, 16, NEGATE=False)
+
+
+def cudart(cell):
+    cell = find_cell(cell)
+    return cuda_toolchain(cell).target_folder() / f"lib/libcudart.so.{cell.cuda.major}"
+
+
+def test_each_device_gets_its_own_wheel(machine, install_sample):
+    install_sample("sm86-cu12", "sm120-cu12", "sm80-cu12")
+    machine.start(120, 86)
+    scale(1)
+    assert [call.device for call in machine.calls("context")] == [1]
+    scale(0)
+    assert [(call.device, call.target, call.ptx) for call in machine.calls("load")] == [(1, 86, 0), (0, 120, 0)]
+
+
+@pytest.mark.parametrize(
+    ("version", "loaded", "chosen"),
+    [(13000, None, 13), (12040, None, 12), (13000, "sm75-cu12", 12), (12040, "sm75-cu13", 12)],
+)
+def test_the_driver_and_then_the_loaded_cudart_choose_the_cuda(machine, install_sample, version, loaded, chosen):
+    install_sample("sm75-cu12", "sm75-cu13")
+    machine.start(75, driver=version)
+    if loaded:
+        ctypes.CDLL(cudart(loaded))
+    assert strata_kernels.load("sample").selection().cell.cuda.major == chosen
+
+
+def test_another_archs_wheel_serves_what_fits(machine, install_sample):
+    install_sample("sm80-cu12")
+    machine.start(86)
+    with pytest.warns(FallbackWarning, match=r'sm86\) runs the sm80-cu12 wheel.*pip install.*"sample\[sm80,sm86\]"'):
+        square = strata_kernels.load("sample").kernel("square")[(1,)]
+    square(Tensor("float16"), Tensor(), 2, SIZE=2)
+    assert machine.last.name == "square"
+    with pytest.raises(UnsupportedError, match=r"needs 131072 bytes of shared memory, and the limit is 101376.*pip"):
+        square(Tensor("float16"), Tensor(), 2, SIZE=3)
+
+
+def test_a_missing_wheel_names_the_gpu_what_is_installed_and_the_command(machine, install_sample):
+    (install_sample("sm75-cu12") / "version.txt").write_text("1.0\n")
+    machine.start(90)
+    with pytest.raises(CacheError) as caught:
+        scale()
+    for words in ("GPU 0 (Card 90, sm90)", "sm75-cu12: machine code for sm_75", 'pip install "sample[sm90]==1.0"'):
+        assert words in str(caught.value)
+
+
+def test_a_stale_wheel_is_never_launched(machine, install_sample):
+    (install_sample("sm75-cu12") / "version.txt").write_text("1.1\n")
+    machine.start(75)
+    with pytest.raises(
+        CacheError, match=r'(?s)it is version 1.0, and sample is 1.1.*pip install "sample\[sm75\]==1.1"'
+    ):
+        scale()
+    assert not machine.calls("load")
+    assert strata_kernels.load("sample", version="1.0").selection().cell.name == "sm75-cu12"
+
+
+def test_a_driver_that_is_too_old(machine, install_sample):
+    install_sample("sm75-cu12")
+    machine.start(75, driver=11080)
+    with pytest.raises(CacheError, match=r"Upgrade the NVIDIA driver.*525"):
+        scale()
+
+
+@pytest.mark.parametrize("pattern", ["images/scale-*.cubin", "manifest.json"])
+@pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
+def test_a_damaged_wheel_names_the_command(machine, install_sample, pattern, damage):
+    for file in install_sample("sm75-cu12").glob(f"*/{pattern}"):
+        data = file.read_bytes()
+        file.unlink()
+        if damage != "delete":
+            flipped = data.replace(b'"threads":64', b'"threads":32').replace(b"ELF", b"ELG")
+            file.write_bytes(data[:-40] if damage == "cut" else flipped)
+    machine.start(75)
+    with pytest.raises(CacheError, match=r'is damaged.*pip install --force-reinstall --no-deps "sample-sm75-cu12'):
+        scale()
+    assert not machine.calls("load")
+
+
+def test_replay_loads_the_ptx_of_the_named_arch(machine, install_sample):
+    install_sample("sm75-cu12", "sm90-cu12")
+    machine.start(90)
+    os.environ["STRATA_KERNELS_AS"] = "7.5"
+    scale()
+    assert [(call.target, call.ptx) for call in machine.calls("load")] == [(75, 1)]
+    assert (machine.last.threads, strata_kernels.load("sample").selection().level) == (64, "replayed")
+
+
+@pytest.mark.parametrize(("text", "words"), [("sm90", "cannot be replayed on an older GPU"), ("sm57", "mean sm75")])
+def test_a_wrong_replay(machine, install_sample, text, words):
+    install_sample("sm75-cu12", "sm90-cu12")
+    machine.start(75)
+    os.environ["STRATA_KERNELS_AS"] = text
+    with pytest.raises(CacheError, match=words):
+        scale()
+
+
+def test_a_p100_gets_the_limit_that_it_enforces(machine):
+    machine.start(60)
+    assert (driver.device(0).reported_shared, driver.device(0).shared_limit) == (65536, 49152)
+
+
+def test_no_visible_gpu(machine, install_sample):
+    install_sample("sm75-cu12")
+    machine.start()
+    with pytest.raises(DriverError, match=r"no GPU.*CUDA_VISIBLE_DEVICES"):
+        strata_kernels.load("sample").preload()
+
+
+def test_import_and_load_start_nothing(machine, install_sample):
+    install_sample("sm75-cu12")
+    machine.start(75)
+    assert strata_kernels.load("Sample").installed.manifests
+    assert not machine.calls()
+
+
+def test_preload_loads_every_image_on_one_device(machine, install_sample):
+    cubins = list(install_sample("sm86-cu12", "sm80-cu12").glob("sm80*/images/*.cubin"))
+    machine.start(86, 80)
+    strata_kernels.load("sample").preload(device="cuda:1")
+    assert [call.device for call in machine.calls("load")] == [1] * len(cubins)
+    scale(1)
+    assert len(machine.calls("load")) == len(cubins)
+
+
+def test_a_library_takes_cudart_from_its_wheel(machine, install_sample):
+    packaged = install_sample("sm75-cu13").parents[1] / "nvidia/cu13/lib/libcudart.so.13"
+    packaged.parent.mkdir(parents=True)
+    packaged.write_bytes(cudart("sm75-cu13").read_bytes())
+    machine.start(75)
+    cache = strata_kernels.load("sample")
+    assert [cache.library("fill", VALUE=value).value() for value in (1, 2)] == [1, 2]
+    with open("/proc/self/maps") as maps:
+        assert {line.split()[-1] for line in maps if "libcudart" in line} == {str(packaged)}
+    assert cache.library_path("fill", VALUE=2) == cache.library("fill", VALUE=2)._name
+    with pytest.raises(MissError, match=r"Name one of: fill\[VALUE=1\], fill\[VALUE=2\]"):
+        cache.library("fill")
+
+
+def test_eight_ranks_start_at_once_with_no_compiler_and_write_nothing(machine, install_sample, tmp_path):
+    site, home = install_sample("sm75-cu12").parents[1], tmp_path / "home"
+    home.mkdir()
+    before = set(site.rglob("*"))
+    rank = f"""
+import ctypes, sys, types, strata_kernels
+sys.modules["triton"] = sys.modules["torch"] = None
+driver = ctypes.CDLL({str(machine.library)!r})
+driver.standin_start({bytes(machine.log)!r}, 13000)
+driver.standin_add_gpu(75, 65536, 65536)
+x = types.SimpleNamespace(dtype="float32", is_cuda=True, device=types.SimpleNamespace(index=0), data_ptr=lambda: 16)
+strata_kernels.load("sample").kernel("scale")[(1,)](x, x, 1.0, 16, NEGATE=False)
+"""
+    env = {"HOME": str(home), "TMPDIR": str(home), "PATH": "", "PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
+    ranks = [subprocess.Popen([sys.executable, "-B", "-c", rank], env=env, cwd=home) for _ in range(8)]
+    assert [process.wait() for process in ranks] == [0] * 8
+    assert len(machine.calls("launch")) == 8
+    assert (list(home.iterdir()), set(site.rglob("*"))) == ([], before)

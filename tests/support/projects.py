@@ -1,0 +1,69 @@
+"""Tiny projects, built by the real command."""
+
+import contextlib
+import io
+import textwrap
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
+
+from strata_build.cli import main
+from strata_kernels.manifest import Manifest
+
+SAMPLE = Path(__file__).with_name("sample")
+HEADER = '[cache]\nname = "demo"\nversion = "1.0"\n'
+IMPORTS = "import triton\nimport triton.language as tl\n"
+
+
+def strata_build(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = main(list(map(str, arguments)))
+    return SimpleNamespace(status=status, out=out.getvalue(), err=err.getvalue())
+
+
+def unpack(wheels, site):
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(site)
+    return site
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder, self.dist = folder, folder / "dist"
+
+    def write(self, toml=None, **files):
+        """`kernels_py="..."` writes kernels.py, after Triton's imports."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if toml is not None:
+            (self.folder / "strata.toml").write_text(HEADER + textwrap.dedent(toml))
+        for name, text in files.items():
+            path = self.folder / ".".join(name.replace("__", "/").rsplit("_", 1))
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(IMPORTS * name.endswith("_py") + textwrap.dedent(text))
+        return self
+
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text()
+        assert old in text
+        (self.folder / name).write_text(text.replace(old, new))
+
+    def build(self, arch, *options, cuda=12):
+        return strata_build("wheel", self.folder, "--arch", arch, "--cuda", cuda, "--out", self.dist, *options)
+
+    def built(self, arch, *options, cuda=12):
+        """The manifest of a build that must succeed."""
+        result = self.build(arch, *options, cuda=cuda)
+        assert result.status == 0, result.err
+        self.warnings = result.err
+        self.site = self.folder / f"site{len(list(self.folder.glob('site*')))}"
+        return Manifest(next(unpack(result.out.splitlines(), self.site).glob("strata_caches/*/sm*")))
+
+    def refused(self, arch, status, *options, cuda=12):
+        """The message of a build that must fail."""
+        before = set(self.dist.glob("*"))
+        result = self.build(arch, *options, cuda=cuda)
+        assert result.status == status, result.err
+        assert set(self.dist.glob("*")) == before
+        return result.err.partition("error: ")[2]

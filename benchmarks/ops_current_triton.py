@@ -87,7 +87,7 @@ def run() -> None:
 
     def attention(config: dict[str, Any]) -> None:
         launch = cache.kernel("attention")[(HEADS * LENGTH // config["BM"],)]
-        sizes = *q.stride()[:3] * 3, HEADS, HEADS, 1, LENGTH, LENGTH, 0, 1, LENGTH, HEADS
+        sizes = *q.stride()[:3] * 3, HEADS, HEADS, 1, LENGTH, LENGTH, 0, HEADS, 1, LENGTH
         launch(
             q, k, v, attended, lse, lse, *sizes, math.log2(math.e) / DIM**0.5, **CONSTANTS["attention"], config=config
         )

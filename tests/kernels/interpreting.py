@@ -15,9 +15,9 @@ from strata_kernels.selection import Selection
 
 os.environ["TRITON_INTERPRET"] = "1"
 
-import triton.language as tl  # noqa: E402
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle  # noqa: E402
-from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
+import triton.language as tl
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 
 def _narrow(builder, source, target):

@@ -8,12 +8,17 @@ from strata_kernels import UnsupportedError, ops
 from strata_kernels.ops._attention import reference
 
 pytestmark = pytest.mark.op("attention")
-PREFILL, DECODE = {"DECODE": False}, {"DECODE": True}
-each_kernel = pytest.mark.parametrize(("config", "queries"), [(PREFILL, 40), (DECODE, 2)], ids=["prefill", "decode"])
+PREFILL, DECODE, TMA = {"DECODE": False}, {"DECODE": True}, {"TMA": True}
+each_kernel = pytest.mark.parametrize(
+    ("config", "queries"), [(PREFILL, 40), (DECODE, 2), (TMA, 40)], ids=["prefill", "decode", "tma"]
+)
 
 
 @pytest.fixture
-def qkv(randn):
+def qkv(randn, manifest, request):
+    if TMA in request.node.callspec.params.values() and not manifest.variants("attention_tma"):
+        pytest.skip(f"the copy engine's kernel is not built for {manifest.cell.arch}")
+
     def make(queries, keys, dim=64, heads=1, kv_heads=1, batch=1):
         return randn(batch, heads, queries, dim), randn(batch, kv_heads, keys, dim), randn(batch, kv_heads, keys, dim)
 
@@ -36,12 +41,11 @@ def test_prefill(qkv, dim, causal):
 
 
 @pytest.mark.parametrize("dim", [64, 128, 256])
-def test_prefill_through_the_copy_engine(qkv, manifest, dim):
-    if not manifest.variants("attention_tma"):
-        pytest.skip(f"it is not built for {manifest.cell.arch}")
+@pytest.mark.parametrize("config", [TMA], ids=["tma"])
+def test_prefill_through_the_copy_engine(qkv, config, dim):
     q, k, v = qkv(35, 170, dim, heads=4, kv_heads=2, batch=2)
     k[:, :, 150:] = v[:, :, 150:] = math.nan
-    check(q, padded(k)[:, :, :150], v[:, :, :150], {"TMA": True}, causal=True)
+    check(q, padded(k)[:, :, :150], v[:, :, :150], config, causal=True)
 
 
 @pytest.mark.parametrize("dim", [64, 128, 256, 512])
@@ -73,6 +77,14 @@ def test_the_sizes_of_models(qkv, dim, causal, batch, heads, kv_heads, queries, 
     check(*qkv(queries, keys, dim, heads, kv_heads, batch), causal=causal)
 
 
+@pytest.mark.gpu("too large")
+@pytest.mark.parametrize("dim", [64, 128, 256])
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("config", [TMA], ids=["tma"])
+def test_many_tiles_through_the_copy_engine(qkv, config, dim, causal):
+    check(*qkv(1500, 2001, dim, heads=12, kv_heads=4, batch=2), config, causal=causal)
+
+
 def test_the_reference_is_torchs_attention_with_the_mask_aligned_bottom_right():
     q, k, v = torch.randn(2, 4, 5, 8).double(), torch.randn(2, 2, 9, 8).double(), torch.randn(2, 2, 9, 8).double()
     mask = torch.arange(9) <= torch.arange(4, 9)[:, None]
@@ -81,7 +93,8 @@ def test_the_reference_is_torchs_attention_with_the_mask_aligned_bottom_right():
 
 
 @pytest.mark.parametrize(
-    ("config", "queries", "keys"), [(PREFILL, 200, 30), (DECODE, 5, 2), (PREFILL, 20, 0), (DECODE, 1, 0)]
+    ("config", "queries", "keys"),
+    [(PREFILL, 200, 30), (TMA, 200, 30), (DECODE, 5, 2), (PREFILL, 20, 0), (DECODE, 1, 0)],
 )
 def test_a_row_that_sees_no_key_gives_zeros_and_infinity(qkv, config, queries, keys):
     out, lse = check(*qkv(queries, keys), config, causal=True)
@@ -100,7 +113,7 @@ def test_scale(qkv, config, queries, scale):
     check(*qkv(queries, 130), config, causal=True, scale=scale)
 
 
-@each_kernel
+@pytest.mark.parametrize(("config", "queries"), [(PREFILL, 40), (DECODE, 2)], ids=["prefill", "decode"])
 @pytest.mark.parametrize(
     "view",
     [

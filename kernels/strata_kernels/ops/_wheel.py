@@ -61,7 +61,8 @@ def _fits(row: Variant | LeftOut, dtype: torch.dtype, constants: Config) -> bool
 def with_config(candidates: tuple[Variant, ...], config: Config, device: torch.device) -> Variant:
     """The first of these variants that agrees with every entry of a forced config."""
     for variant in candidates:
-        if all(name in variant.settings and same(variant.settings[name], value) for name, value in config.items()):
+        settings = variant.settings
+        if all(name in settings and same(settings[name], value) for name, value in config.items()):
             return variant
     held = "\n  ".join(dict.fromkeys(show_values(variant.constants | variant.config) for variant in candidates))
     raise MissError(

@@ -41,20 +41,53 @@ def _to_fp16(bits):
 
 
 @triton.jit
-def _exponent_only(values):
-    return (values.to(tl.int32, bitcast=True) & 0x7F800000).to(tl.float32, bitcast=True)
+def _locate(index, batch_heads, section, group, q_len, BM: tl.constexpr):
+    """A program's batch and KV head, as one number, and its first row.
+
+    Causal tiles differ in cost, so the longest start first, within sections of heads whose K and V share the cache.
+    """
+    tiles = tl.cdiv(q_len * group, BM)
+    section_start = index // (section * tiles) * section
+    section_size = tl.minimum(section, batch_heads - section_start)
+    within = index - section_start * tiles
+    return section_start + within % section_size, (tiles - 1 - within // section_size) * BM
 
 
 @triton.jit
-def _load(source, stride, batch, head, start, stop, BN: tl.constexpr, BD: tl.constexpr, HOW: tl.constexpr):
-    """Rows of K or V from `start` on. `source` points at the head, or for "tma" describes the whole tensor."""
-    if HOW == "tma":
-        tile = tl.reshape(source.load([batch, head, start, 0]), (BN, BD))
-    else:
-        rows = tl.arange(0, BN)[:, None]
-        pointers = source + tl.cast(start, tl.int64) * stride + (rows * stride + tl.arange(0, BD)[None, :])
-        tile = tl.load(pointers, mask=rows < stop - start, other=0) if HOW == "masked" else tl.load(pointers)
-    return tile
+def _hide(scores, start, last_visible):
+    return tl.where(tl.arange(0, scores.shape[1])[None, :] <= (last_visible - start)[:, None], scores, -float("inf"))
+
+
+@triton.jit
+def _softmax_step(scores, scale, top, mass):
+    """The tile's weights, the factor by which all earlier ones shrink, and the new top and mass."""
+    new_top = tl.maximum(top, tl.max(scores, 1))
+    base = tl.where(new_top == -float("inf"), 0.0, new_top)
+    # One fused multiply-add a score leaves the rounding error of base * scale in the exponent, which for huge scores
+    # would overflow. There only the largest score counts, and a power of two scales it with no error.
+    rounded_scale = (scale.to(tl.int32, bitcast=True) & 0x7F800000).to(tl.float32, bitcast=True)
+    step = tl.where(tl.abs(base * scale) < HUGE_SCORE, scale, rounded_scale)
+    weights = tl.exp2(scores * step[:, None] - (base * step)[:, None])
+    decay = tl.exp2((top - base) * scale)
+    return weights, decay, new_top, mass * decay + tl.sum(weights, 1)
+
+
+@triton.jit
+def _store_result(out, lse, slots, live, total, unit, top, mass, scale, IS_PARTIAL: tl.constexpr):
+    """A partial result's LSE stays in base 2, and is -inf for a row that saw no key."""
+    blind = mass == 0
+    mass = tl.where(blind, 1.0, mass)
+    log_mass = top * scale + tl.log2(mass)
+    tl.store(lse + slots, log_mass if IS_PARTIAL else tl.where(blind, float("inf"), log_mass * LN_2), mask=live)
+    pointers = out + slots[:, None] * total.shape[1] + tl.arange(0, total.shape[1])[None, :]
+    store_rounded(pointers, total * (unit / mass)[:, None], live[:, None])
+
+
+@triton.jit
+def _load(head, stride, start, stop, BN: tl.constexpr, BD: tl.constexpr, MASKED: tl.constexpr):
+    rows = tl.arange(0, BN)[:, None]
+    pointers = head + tl.cast(start, tl.int64) * stride + (rows * stride + tl.arange(0, BD)[None, :])
+    return tl.load(pointers, mask=rows < stop - start, other=0) if MASKED else tl.load(pointers)
 
 
 @triton.jit
@@ -69,8 +102,6 @@ def _attend(
     v,
     k_stride,
     v_stride,
-    batch,
-    head,
     first,
     stop,
     last_visible,
@@ -79,21 +110,18 @@ def _attend(
     DOT: tl.constexpr,
     PREFETCH: tl.constexpr,
     RELAYOUT: tl.constexpr,
-    TMA: tl.constexpr,
-    RESCALED: tl.constexpr,
     MASKED: tl.constexpr,
 ):
     """Fold keys [first, stop) into the running state. `queries` is the Q tile, or pointers to its first BD columns."""
     HEAD_DIM: tl.constexpr = total.shape[1]
-    HOW: tl.constexpr = "tma" if TMA else "masked" if MASKED else "whole"
-    keys = tl.arange(0, BN)
+    RESCALED: tl.constexpr = DOT == "fp16" and k.dtype.element_ty == tl.int16
     if PREFETCH:
-        k_next = _load(k, k_stride, batch, head, first, stop, BN, BD, "masked")
-        v_next = _load(v, v_stride, batch, head, first, stop, BN, HEAD_DIM, "masked")
+        k_next = _load(k, k_stride, first, stop, BN, BD, True)
+        v_next = _load(v, v_stride, first, stop, BN, HEAD_DIM, True)
     for start in range(first, stop, BN):
         scores = tl.zeros((total.shape[0], BN), tl.float32)
         if BD == HEAD_DIM:
-            ks = k_next if PREFETCH else _load(k, k_stride, batch, head, start, stop, BN, BD, HOW)
+            ks = k_next if PREFETCH else _load(k, k_stride, start, stop, BN, BD, MASKED)
             if RESCALED:
                 ks, k_factor = _to_fp16(ks)
             scores = relaid(dot_rows(queries, ks, scores, DOT, RELAYOUT), RELAYOUT)
@@ -101,24 +129,16 @@ def _attend(
                 scores *= (k_factor * (1.0 / HEADROOM))[None, :]
         else:
             for column in range(0, HEAD_DIM, BD):
-                ks = _load(k + column, k_stride, batch, head, start, stop, BN, BD, HOW)
+                ks = _load(k + column, k_stride, start, stop, BN, BD, MASKED)
                 scores = dot_rows(tl.load(queries + column), ks, scores, DOT, RELAYOUT)
         if PREFETCH:
-            k_next = _load(k, k_stride, batch, head, start + BN, stop, BN, BD, "masked")
+            k_next = _load(k, k_stride, start + BN, stop, BN, BD, True)
 
         if MASKED:
-            scores = tl.where(keys[None, :] <= (last_visible - start)[:, None], scores, -float("inf"))
-        new_top = tl.maximum(top, tl.max(scores, 1))
-        base = tl.where(new_top == -float("inf"), 0.0, new_top) if MASKED else new_top
-        # One fused multiply-add a score leaves the rounding error of base * scale in the exponent, which for huge
-        # scores would overflow. There only the largest score counts, and a power of two scales it with no error.
-        step = tl.where(tl.abs(base * scale) < HUGE_SCORE, scale, _exponent_only(scale))
-        weights = tl.exp2(scores * step[:, None] - (base * step)[:, None])
-        decay = tl.exp2((top - base) * scale)
-        top = new_top
-        mass = mass * decay + tl.sum(weights, 1)
+            scores = _hide(scores, start, last_visible)
+        weights, decay, top, mass = _softmax_step(scores, scale, top, mass)
 
-        vs = v_next if PREFETCH else _load(v, v_stride, batch, head, start, stop, BN, HEAD_DIM, HOW)
+        vs = v_next if PREFETCH else _load(v, v_stride, start, stop, BN, HEAD_DIM, MASKED)
         if RESCALED:
             vs, v_factor = _to_fp16(vs)
             weights *= v_factor[None, :]
@@ -134,7 +154,7 @@ def _attend(
         else:
             total = dot(weights, vs, total * decay[:, None], DOT)
         if PREFETCH:
-            v_next = _load(v, v_stride, batch, head, start + BN, stop, BN, HEAD_DIM, "masked")
+            v_next = _load(v, v_stride, start + BN, stop, BN, HEAD_DIM, True)
     return total, top, mass, unit
 
 
@@ -161,9 +181,9 @@ def attention(
     q_len,
     k_len,
     diagonal,
+    section,
     splits,
     split_size,
-    section,
     scale,
     HEAD_DIM: tl.constexpr,
     DECODE: tl.constexpr,
@@ -173,47 +193,35 @@ def attention(
     BD: tl.constexpr = 0,
     PREFETCH: tl.constexpr = False,
     RELAYOUT: tl.constexpr = False,
-    TMA: tl.constexpr = False,
 ):
     """A program folds one split of the keys into BM rows. Position i sees the keys up to i + diagonal.
 
     With one split it writes `out` and `lse`. DECODE allows more, whose results go to `partial` and `lse`, for `merge`.
     BD, if set, computes the scores in slices of that width, where a whole Q tile would not fit the registers.
-    With TMA, k and v are tensor descriptors, and the copy engine loads them.
     """
-    RESCALED: tl.constexpr = DOT == "fp16" and q.dtype.element_ty == tl.bfloat16
     SLICE: tl.constexpr = BD if BD else HEAD_DIM
-    # Causal tiles differ in cost, so the longest start first, within sections of heads whose K and V share the cache.
-    tiles = tl.cdiv(q_len * group, BM)
     split = tl.program_id(0) % splits
-    index = tl.program_id(0) // splits
-    section_start = index // (section * tiles) * section
-    section_size = tl.minimum(section, batch_heads - section_start)
-    within = index - section_start * tiles
-    tile = tiles - 1 - within // section_size
-    batch_head = section_start + within % section_size
-    batch = batch_head // kv_heads
-    kv_head = batch_head % kv_heads
+    batch_head, first_row = _locate(tl.program_id(0) // splits, batch_heads, section, group, q_len, BM)
+    batch, kv_head = batch_head // kv_heads, batch_head % kv_heads
+    rows = first_row + tl.arange(0, BM)
+    position, member = tl.minimum(rows // group, q_len - 1), rows % group
 
-    rows = tile * BM + tl.arange(0, BM)
-    position = tl.minimum(rows // group, q_len - 1)
-    member = rows % group
     q_rows = batch * q_batch_stride + (kv_head * group + member) * q_head_stride + position * q_stride
     queries = as_stored(q, DOT) + q_rows[:, None] + tl.arange(0, SLICE)[None, :]
     row_scale = tl.full((BM,), scale, tl.float32)
     if SLICE == HEAD_DIM:
         queries = tl.load(queries)
-        if RESCALED:
+        if DOT == "fp16" and queries.dtype == tl.int16:
             queries, q_factor = _to_fp16(queries)
             row_scale *= q_factor * HEADROOM
-    # A scale of zero would turn a masked score into NaN.
+    # A scale of zero would turn a hidden score into NaN.
     row_scale = tl.maximum(row_scale, FP32_MIN_NORMAL)
-    keys = k if TMA else as_stored(k, DOT) + batch * k_batch_stride + kv_head * k_head_stride
-    values = v if TMA else as_stored(v, DOT) + batch * v_batch_stride + kv_head * v_head_stride
+    keys = as_stored(k, DOT) + batch * k_batch_stride + kv_head * k_head_stride
+    values = as_stored(v, DOT) + batch * v_batch_stride + kv_head * v_head_stride
 
     first = split * split_size
     end = first + tl.minimum(split_size, k_len - first)
-    stop = tl.minimum(end, tl.minimum((tile * BM + BM - 1) // group, q_len - 1) + diagonal + 1)
+    stop = tl.minimum(end, tl.minimum((first_row + BM - 1) // group, q_len - 1) + diagonal + 1)
     last_visible = tl.minimum(position + diagonal, end - 1)
 
     total = tl.zeros((BM, HEAD_DIM), tl.float32)
@@ -222,31 +230,94 @@ def attention(
     unit = tl.full((BM,), 1.0, tl.float32)
     if not DECODE and DOT != "fp32":
         # On tensor cores the mask costs about as much as the softmax, so whole tiles that every row sees skip it.
-        seen_by_all = tl.minimum(end, tile * BM // group + diagonal + 1)
+        seen_by_all = tl.minimum(end, first_row // group + diagonal + 1)
         plain_stop = first + tl.maximum(seen_by_all - first, 0) // BN * BN
         total, top, mass, unit = _attend(
-            total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride, batch, kv_head,
-            first, plain_stop, last_visible, BN, SLICE, DOT, PREFETCH, RELAYOUT, TMA, RESCALED, False,
+            total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride,
+            first, plain_stop, last_visible, BN, SLICE, DOT, PREFETCH, RELAYOUT, False,
         )  # fmt: skip
         first = plain_stop
     total, top, mass, unit = _attend(
-        total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride, batch, kv_head,
-        first, stop, last_visible, BN, SLICE, DOT, PREFETCH, RELAYOUT, TMA, RESCALED, True,
+        total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride,
+        first, stop, last_visible, BN, SLICE, DOT, PREFETCH, RELAYOUT, True,
     )  # fmt: skip
 
-    blind = mass == 0
-    mass = tl.where(blind, 1.0, mass)
-    result = total * (unit / mass)[:, None]
-    log_mass = top * row_scale + tl.log2(mass)
     live = rows < q_len * group
     slots = ((batch_head.to(tl.int64) * group + member) * q_len + position) * splits + split
-    offsets = slots[:, None] * HEAD_DIM + tl.arange(0, HEAD_DIM)[None, :]
     if not DECODE or splits == 1:
-        tl.store(lse + slots, tl.where(blind, float("inf"), log_mass * LN_2), mask=live)
-        store_rounded(as_stored(out, DOT) + offsets, result, live[:, None])
+        _store_result(as_stored(out, DOT), lse, slots, live, total, unit, top, mass, row_scale, False)
     else:
-        tl.store(lse + slots, log_mass, mask=live)
-        tl.store(partial + offsets, result, mask=live[:, None])
+        _store_result(partial, lse, slots, live, total, unit, top, mass, row_scale, True)
+
+
+@triton.jit
+def attention_tma(
+    q,
+    k,
+    v,
+    out,
+    lse,
+    q_batch_stride,
+    q_head_stride,
+    q_stride,
+    batch_heads,
+    kv_heads,
+    group,
+    q_len,
+    k_len,
+    diagonal,
+    section,
+    scale,
+    HEAD_DIM: tl.constexpr,
+    TMA: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    OVERLAP: tl.constexpr,
+):
+    """Prefill for Hopper. k and v are tensor descriptors, which give zeros outside their tensors.
+
+    With OVERLAP the product with V runs one tile late, so that the tensor cores work on it during the next softmax.
+    Its weights cross to that iteration in fp32: if they crossed in the form that the tensor cores read, ptxas would
+    wait for each instruction.
+    """
+    batch_head, first_row = _locate(tl.program_id(0), batch_heads, section, group, q_len, BM)
+    batch, kv_head = batch_head // kv_heads, batch_head % kv_heads
+    rows = first_row + tl.arange(0, BM)
+    position, member = tl.minimum(rows // group, q_len - 1), rows % group
+    q_rows = batch * q_batch_stride + (kv_head * group + member) * q_head_stride + position * q_stride
+    queries = tl.load(q + q_rows[:, None] + tl.arange(0, HEAD_DIM)[None, :])
+    scale = tl.maximum(scale, FP32_MIN_NORMAL)
+
+    stop = tl.minimum(k_len, tl.minimum((first_row + BM - 1) // group, q_len - 1) + diagonal + 1)
+    seen_by_all = tl.minimum(k_len, first_row // group + diagonal + 1)
+    last_visible = tl.minimum(position + diagonal, k_len - 1)
+
+    total = tl.zeros((BM, HEAD_DIM), tl.float32)
+    top = tl.full((BM,), -float("inf"), tl.float32)
+    mass = tl.zeros((BM,), tl.float32)
+    weights = tl.zeros((BM, BN), tl.float32)
+    decay = tl.zeros((BM,), tl.float32)
+    for start in range(0, stop, BN):
+        scores = tl.dot(queries, tl.trans(tl.reshape(k.load([batch, kv_head, start, 0]), (BN, HEAD_DIM))))
+        if OVERLAP:
+            total = _add_values(total, weights, decay, v.load([batch, kv_head, start - BN, 0]))
+        if start + BN > seen_by_all:
+            scores = _hide(scores, start, last_visible)
+        weights, decay, top, mass = _softmax_step(scores, scale, top, mass)
+        if not OVERLAP:
+            total = _add_values(total, weights, decay, v.load([batch, kv_head, start, 0]))
+    if OVERLAP:
+        last = (tl.cdiv(tl.maximum(stop, 0), BN) - 1) * BN
+        total = _add_values(total, weights, decay, v.load([batch, kv_head, last, 0]))
+
+    slots = (batch_head.to(tl.int64) * group + member) * q_len + position
+    _store_result(out, lse, slots, rows < q_len * group, total, 1.0, top, mass, scale, False)
+
+
+@triton.jit
+def _add_values(total, weights, decay, block):
+    values = tl.reshape(block, (weights.shape[1], total.shape[1]))
+    return tl.dot(weights.to(values.dtype), values, total * decay[:, None])
 
 
 @triton.jit

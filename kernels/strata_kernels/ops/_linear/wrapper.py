@@ -14,7 +14,7 @@ from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradie
 from strata_kernels.ops._wheel import Config
 
 # Encoding descriptors takes the host tens of microseconds, so they serve only work that takes the GPU longer.
-_TMA_MIN_PRODUCTS = 2**34
+_TMA_MIN_PRODUCTS = 2**35
 
 
 def linear(
@@ -96,7 +96,8 @@ def _launch(
 def _choose_variant(x: torch.Tensor, weight: torch.Tensor, out: torch.Tensor, config: Config | None) -> Variant:
     is_huge = x.numel() * weight.shape[0] >= _TMA_MIN_PRODUCTS and min(x.shape[:-1].numel(), len(weight)) >= 256
     with_tma = _wheel.built("linear_tma", x.dtype, x.device) if is_huge or config else ()
-    if with_tma and not all(map(is_describable, (x, weight, out))):
+    # Rows of whole 16-byte units, so that the copy engine's last store ends where the row does.
+    if with_tma and (len(weight) % 8 or not all(map(is_describable, (x, weight, out)))):
         with_tma = ()
     if with_tma and not config:
         return with_tma[0]

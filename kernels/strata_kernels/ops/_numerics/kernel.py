@@ -48,11 +48,7 @@ def store_rounded(pointers, values, mask):
 @triton.jit
 def dot(a, b, total, DOT: tl.constexpr):
     """total + a @ b, in fp32."""
-    if DOT == "fp32":
-        total = tl.dot(widen(a), widen(b), total, input_precision="ieee")
-    else:
-        total = tl.dot(a, b, total)
-    return total
+    return tl.dot(widen(a), widen(b), total, input_precision="ieee") if DOT == "fp32" else tl.dot(a, b, total)
 
 
 @triton.jit

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import logging
 import sys
 import time
 import uuid
@@ -89,6 +90,9 @@ class Cluster:
 @contextlib.contextmanager
 def connect(address: str, time_limit: int) -> Iterator[Cluster]:
     """Leaving the block cancels the jobs that still wait. TLS and timeouts come from Dask's own configuration."""
+    # Dask would log a traceback for each failure that we go on to explain.
+    for logger in ("distributed", "distributed.client"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, set_as_default=False)
     except (ValueError, TypeError) as error:

@@ -1,0 +1,78 @@
+"""Time one cell: cold, cold with one job, rebuilt with nothing changed, and rebuilt after an edit to one kernel.
+
+It works on a copy of the sources, with empty stores of its own. Run it on a quiet machine.
+"""
+
+import argparse
+import ast
+import shutil
+import tempfile
+from pathlib import Path
+
+from build_runs import build, show, show_titles
+
+from strata_build.lending import PACKAGES
+from strata_build.limits import machine_capacity
+from strata_build.project import SHIPPED_PROJECT, Project, read_project
+from strata_build.toolchains import LockedPython, cuda_toolchain
+from strata_matrix import CELLS, CURRENT_TRITON, Cell, find_cell
+
+REBUILDS = 5
+
+
+def install_toolchains(cell: Cell) -> None:
+    """So that no download is timed."""
+    cuda_toolchain(cell).nvcc_command()
+    for triton in (cell.arch.matmul_triton, CURRENT_TRITON):
+        LockedPython(cell.platform).env(triton)
+
+
+def edit_first_kernel(project: Project, root: Path) -> str:
+    kernel = project.kernels[0]
+    module, _, name = kernel.function.partition(":")
+    file = root.joinpath(*module.split(".")).with_suffix(".py")
+    text = file.read_text(encoding="utf-8")
+    last = next(node for node in ast.parse(text).body if getattr(node, "name", None) == name).body[-1]
+    lines = text.splitlines(keepends=True)
+    lines.insert(last.lineno - 1, f"{' ' * last.col_offset}tl.debug_barrier()\n")
+    file.write_text("".join(lines), encoding="utf-8")
+    return kernel.name
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("project", nargs="?", type=Path, help="one with a [triton.NAME]; default: the shipped kernels")
+    parser.add_argument("--cell", default="sm75-cu12", choices=[cell.name for cell in CELLS], metavar="CELL")
+    parser.add_argument("--jobs", type=int, default=machine_capacity().jobs)
+    args = parser.parse_args()
+    cell = find_cell(args.cell)
+    install_toolchains(cell)
+    with tempfile.TemporaryDirectory(prefix="strata-benchmark-") as name:
+        work = Path(name)
+        sources = work / "sources"
+        for package, folder in PACKAGES.items():
+            shutil.copytree(folder, sources / package)
+        # As in an installed strata-build, which keeps here what the runtime's wheel is made from.
+        (sources / "strata_build/_root").mkdir(exist_ok=True)
+        for file in ("pyproject.toml", "setup.py", "README.md", "strata_kernels.pth"):
+            shutil.copy(Path(__file__).parents[1] / file, sources / "strata_build/_root")
+        project = args.project and shutil.copytree(args.project, work / "project")
+
+        def run(store: str = "parallel", jobs: int = args.jobs):
+            return build(project, cell, work / store, jobs, sources)
+
+        show_titles()
+        cold = show(f"cold, --jobs {args.jobs}", run())
+        serial = show("cold, one after another", run("serial", 1))
+        rebuilds = sorted((run() for _ in range(REBUILDS)), key=lambda each: each.seconds)
+        rebuilt = show(f"nothing changed, median of {REBUILDS}", rebuilds[REBUILDS // 2])
+        kernel = edit_first_kernel(read_project(project or SHIPPED_PROJECT), project or sources)
+        edited = show(f"after an edit to {kernel}", run())
+    assert cold.wheels == serial.wheels == rebuilt.wheels != edited.wheels, "the wheels are not what they should be"
+    print(f"\nCold is {serial.seconds / cold.seconds:.2f} times as fast as one after another, with the same bytes.")
+    print(f"A rebuild with nothing changed takes {rebuilt.seconds / cold.seconds:.1%} of a cold one.")
+    print(f"The edit to {kernel} recompiled {edited.compiled} of {edited.compiled + edited.cached}.")
+
+
+if __name__ == "__main__":
+    main()

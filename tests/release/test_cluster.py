@@ -1,0 +1,106 @@
+"""Builds on a real Dask cluster, on loopback."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
+import distributed
+import psutil
+import pytest
+
+from release.building import PYTHONPATH, end_session, processes_of, triton_compiles, wait_until, wheels_in
+from strata_build.compiling.cluster import compile_on_worker
+from strata_build.compiling.triton_jobs import TritonJob
+from strata_build.errors import BuildError
+from strata_matrix import CURRENT_TRITON
+
+LOOPBACK = "127.0.0.1"
+
+
+@pytest.fixture
+def scheduler():
+    options = {"n_workers": 0, "processes": False, "protocol": "tcp", "dashboard_address": f"{LOOPBACK}:0"}
+    with distributed.LocalCluster(host=LOOPBACK, scheduler_kwargs={"dashboard": False}, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def workers(scheduler, tmp_path):
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", scheduler.scheduler_address, "--host", LOOPBACK]
+    command += ["--nthreads=1", "--no-nanny", "--no-dashboard", f"--dashboard-address={LOOPBACK}:0"]
+    command += ["--local-directory", tmp_path]
+    env = os.environ | {"PYTHONPATH": PYTHONPATH}
+    started = [subprocess.Popen(command, env=env, start_new_session=True) for _ in range(2)]
+    try:
+        wait_until(lambda: len(scheduler.scheduler.workers) == 2)
+        yield started
+    finally:
+        for worker in started:
+            end_session(worker)
+
+
+def forget_triton(bench):
+    for path in bench.entries():
+        if b'"triton": "' in path.read_bytes():
+            path.unlink()
+
+
+def test_two_workers_give_the_local_bytes_also_when_one_is_killed(cold, expected, scheduler, workers):
+    option = ("--scheduler", scheduler.scheduler_address)
+    assert cold.build(*option).compiled == 9
+    assert wheels_in(cold.out) == expected
+    assert all(len(processes_of(worker)) > 1 for worker in workers), "a worker started no compiler"
+
+    forget_triton(cold)
+    for wheel in cold.out.iterdir():
+        wheel.unlink()
+    build = cold.start(*option)
+
+    def frozen_compiles():
+        """Stopped, so that the job is surely unfinished when its worker dies."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return [process.suspend() for process in triton_compiles(workers[0])]
+
+    wait_until(frozen_compiles)
+    workers[0].kill()
+    assert cold.finish(build).compiled == 8
+    assert wheels_in(cold.out) == expected
+    wait_until(lambda: not processes_of(workers[0]))
+
+
+def test_stopping_a_build_cancels_its_jobs_and_losing_the_scheduler_fails_it(warm, scheduler):
+    forget_triton(warm)
+    option = ("--scheduler", scheduler.scheduler_address)
+    interrupted, orphaned = warm.start(*option), warm.start(*option)
+    wait_until(lambda: len(scheduler.scheduler.tasks) == 16)
+    interrupted.terminate()
+    warm.finish(interrupted, 130)
+    wait_until(lambda: len(scheduler.scheduler.tasks) == 8)
+    scheduler.close()
+    assert f"The cluster at {option[1]} failed" in warm.finish(orphaned, 1).err
+    assert not wheels_in(warm.out)
+
+
+def test_no_scheduler_answers(cold, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "0.2s")
+    with socket.socket() as unheard:
+        unheard.bind((LOOPBACK, 0))
+        address = f"tcp://{LOOPBACK}:{unheard.getsockname()[1]}"
+        assert f"No Dask scheduler answers at {address}" in cold.build("--scheduler", address, status=1).err
+
+
+def test_without_the_extra_the_error_names_it(cold):
+    failed = cold.build(
+        "--scheduler", f"{LOOPBACK}:1", prelude="import sys; sys.modules['distributed'] = None", status=2
+    )
+    assert "strata-kernels[build,dask]" in failed.err
+
+
+def test_a_worker_of_another_release_refuses_the_job():
+    job = TritonJob("linux-x86_64", CURRENT_TRITON, 80, 80, "identity", [], {}, {}, {}, {})
+    with pytest.raises(BuildError, match="another build of strata-kernels"):
+        compile_on_worker(json.dumps(vars(job)), replace(job, triton="3.2").key, 10)

@@ -1,0 +1,107 @@
+"""What the release workflow promises, as far as it can be checked away from GitHub."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from release.building import PYTHONPATH
+from release.repacking import write_wheel
+from strata_kernels import __version__
+from strata_matrix import CELLS
+
+ROOT = Path(__file__).parents[2]
+JOBS = yaml.safe_load((ROOT / ".github/workflows/release.yml").read_text())["jobs"]
+
+
+def script(name, *arguments, cwd=ROOT, **env):
+    command = [sys.executable, ROOT / f"scripts/{name}.py", *arguments]
+    return subprocess.run(
+        command,
+        cwd=cwd,
+        env={"PATH": os.environ["PATH"], "PYTHONPATH": PYTHONPATH, **env},
+        capture_output=True,
+        text=True,
+    )
+
+
+def awaited(job):
+    needs = JOBS[job].get("needs", [])
+    return {each for name in ([needs] if isinstance(needs, str) else needs) for each in (name, *awaited(name))}
+
+
+def test_cells_are_published_after_every_check_and_the_runtime_last():
+    assert awaited("publish-cells") == set(JOBS) - {"publish-cells", "publish-runtime"}
+    assert awaited("publish-runtime") == set(JOBS) - {"publish-runtime"}
+    # Any other condition could let a job run after one that it needs has failed.
+    assert {job["if"] for job in JOBS.values() if "if" in job} == {"github.event_name == 'push'"}
+
+
+def test_the_jobs_that_can_publish_run_none_of_our_code():
+    privileged = {name: job for name, job in JOBS.items() if "permissions" in job}
+    assert set(privileged) == {"publish-cells", "publish-runtime"}
+    for job in privileged.values():
+        assert job["permissions"] == {"id-token": "write"}
+        actions = [step.get("uses", "").partition("@")[0] for step in job["steps"]]
+        assert actions == ["actions/download-artifact", "pypa/gh-action-pypi-publish"]
+
+
+def plan(tmp_path, runners):
+    output = tmp_path / "output"
+    done = script("plan_release", "--tag", f"v{__version__}", "--gpu-runners", runners, "--output", output)
+    assert done.returncode == 0, done.stderr
+    return {name: json.loads(value) for name, value in (line.split("=", 1) for line in output.read_text().splitlines())}
+
+
+def test_every_cell_is_built_and_tested_without_gpu_runners(tmp_path):
+    jobs = plan(tmp_path, "")
+    assert jobs["cells"] == [job["cell"] for job in jobs["tests"]] == [cell.name for cell in CELLS]
+
+
+def test_each_cell_gets_the_nearest_gpu_that_can_run_it(tmp_path):
+    tests = plan(tmp_path, '{"sm75": "t4", "sm120": ["self-hosted", "5090"]}')["tests"]
+    on_gpu = {job["cell"]: (job["runner"], job["level"]) for job in tests if job["device"] != "cpu"}
+    assert on_gpu["sm60-cu12"] == ("t4", "replayed")
+    assert on_gpu["sm75-cu13"] == ("t4", "native")
+    assert on_gpu["sm89-cu12"] == (["self-hosted", "5090"], "replayed")
+    assert "sm90-cu12" not in on_gpu
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["--tag", "v99"], f"the version is {__version__}"), (["--gpu-runners", '{"sm57": "t4"}'], "does not map archs")],
+)
+def test_a_wrong_plan_stops_the_release(arguments, message):
+    done = script("plan_release", *arguments)
+    assert done.returncode == 2
+    assert message in done.stderr
+
+
+def test_the_previous_release_is_the_newest_earlier_tag(tmp_path):
+    def git(*arguments):
+        settings = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        subprocess.run(["git", *settings, *arguments], cwd=tmp_path, env={"PATH": os.environ["PATH"]}, check=True)
+
+    def fetch():
+        offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
+        return script("fetch_previous", "previous", cwd=tmp_path, **offline)
+
+    git("init", "--quiet")
+    git("commit", "--quiet", "--allow-empty", "--message", "First")
+    git("tag", f"v{__version__}")
+    assert (fetch().returncode, (tmp_path / "previous").exists()) == (0, False)
+
+    for tag in ("v0.0.9", "v0.0.10", "v0.0.11rc1", "vendor"):
+        git("tag", tag)
+    unpublished = fetch()
+    assert (unpublished.returncode, "delete the tag v0.0.10" in unpublished.stderr) == (1, True)
+
+    wheel, info = "strata_kernels-0.0.10-py3-none-any.whl", "strata_kernels-0.0.10.dist-info"
+    files = {f"{info}/METADATA": b"Metadata-Version: 2.1\nName: strata-kernels\nVersion: 0.0.10\nProvides-Extra: all\n"}
+    write_wheel(tmp_path / wheel, files | {f"{info}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\n"})
+    assert fetch().returncode == 0
+    assert (tmp_path / "previous" / wheel).exists()

@@ -1,0 +1,55 @@
+"""The same sources give the same bytes, and an edit costs only what it touches."""
+
+import json
+
+from release.building import Bench, wheels_in
+from release.repacking import contents, wheel_of
+
+
+def test_another_folder_store_job_count_and_umask_give_the_same_bytes(tmp_path, expected):
+    bench = Bench(tmp_path / "Mes projets" / "noyaux é ü")
+    built = bench.build("--jobs", "1", umask=0o077)
+    assert (built.compiled, built.cached) == (9, 0)
+    assert wheels_in(bench.out) == expected
+
+
+def test_a_store_restored_elsewhere_serves_a_checkout_elsewhere(warm, expected):
+    warm.edit("tiny_kernels.py", "    return value", "    # A comment changes no image.\n    return value")
+    before = warm.entries()
+    built = warm.build()
+    assert "0 compiled, 9 cached, 0 failed, 0 left" in built.err
+    assert warm.entries() == before
+    assert wheels_in(warm.out) == expected
+
+
+def images(folder):
+    return {name.rpartition("/")[2] for name in contents(wheel_of(folder, "sm80")) if name.endswith((".cubin", ".so"))}
+
+
+def test_editing_a_helper_recompiles_its_callers_alone(warm, reference):
+    warm.edit("tiny_kernels.py", "value * 2", "value * 3")
+    built = warm.build()
+    assert (built.compiled, built.cached) == (6, 3)
+    assert [name.partition("-")[0] for name in images(warm.out) - images(reference.out)] == ["scale"] * 6
+
+
+def test_editing_a_header_recompiles_its_library_alone(warm, reference):
+    warm.edit("value.cuh", "7", "8")
+    built = warm.build()
+    assert (built.compiled, built.cached) == (1, 8)
+    assert [name.partition("-")[0] for name in images(warm.out) - images(reference.out)] == ["libfill"]
+
+
+def test_each_wheel_records_its_toolchain(reference):
+    def recorded(part):
+        files = contents(wheel_of(reference.out, part))
+        return json.loads(next(data for name, data in files.items() if name.endswith(".dist-info/toolchain.json")))
+
+    assert set(recorded("none-any")["toolchain"]) == {"strata-kernels", "python", "setuptools"}
+    cell = recorded("sm80")
+    assert cell["format"] == 1
+    files = contents(wheel_of(reference.out, "sm80"))
+    manifest = json.loads(files["strata_caches/tiny/sm80-cu12/manifest.json"])
+    triton, cuda = (cell["toolchain"][tool].split()[0] for tool in ("triton", "cuda"))
+    assert {variant["compiler"] for variant in manifest["variants"]} == {f"triton {triton}, ptxas {cuda}"}
+    assert manifest["cache"]["toolchain"] == cell["toolchain"]

@@ -97,7 +97,15 @@ def tests(session: nox.Session) -> None:
     """Run the project's own suite. It needs no GPU."""
     session.install(*BUILD_NEEDS, *nox.project.dependency_groups(PYPROJECT, "tests"))
     script(session, "build_launcher")
-    session.run("pytest", *session.posargs, env=FROM_CHECKOUT)
+    session.run("pytest", "--numprocesses=auto", "--dist=loadscope", *session.posargs, env=FROM_CHECKOUT)
+
+
+@nox.session(reuse_venv=True)
+def examples(session: nox.Session) -> None:
+    """Record, build and serve other projects' kernels with no GPU. It takes several minutes."""
+    session.install(*BUILD_NEEDS, "-r", "tests/examples/requirements.txt")
+    script(session, "build_launcher")
+    session.run("pytest", "tests/examples", *session.posargs, env=FROM_CHECKOUT)
 
 
 @nox.session(reuse_venv=True)

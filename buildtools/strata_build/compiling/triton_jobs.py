@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from strata_build.compiling.ptx import opcodes
+from strata_build.compiling.ptxas import assemble
 from strata_build.processes import Children, CompileError, why_died, why_timed_out
 from strata_build.store import Entry, digest, key_of
-from strata_build.toolchains import LockedPython
+from strata_build.toolchains import CudaToolchain, LockedPython
 from strata_matrix import PLATFORMS
 
 _WORKER = Path(__file__).with_name("triton_worker.py")
@@ -55,6 +56,9 @@ class TritonRunner(Protocol):
         Raises CompileError for a failure that might not: the time limit, or want of memory.
         """
 
+    def assemble(self, ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain) -> Entry:
+        """The cubin with ptxas's figures. It fails as `run` does."""
+
 
 class LocalWorkers:
     """Keeps a worker for each thread and Triton, since importing Triton costs as much as a small compile."""
@@ -73,7 +77,7 @@ class LocalWorkers:
                 raise CompileError(f"{name} {why_died(signal.SIGKILL)}")
             if -status not in (signal.SIGABRT, signal.SIGSEGV):
                 raise CompileError(f"{name} was stopped from outside (status {status}). Build again")
-            return Entry({"error": f"{name} {why_died(-status)}{said and ': '}{said}"})
+            return Entry({"error": f"{name}, which {why_died(-status)}{said and ': '}{said}"})
         if "error" in answer:
             error = f"{name}: {answer['error']}{said and ': '}{said}"
             if answer["passing"]:
@@ -81,6 +85,9 @@ class LocalWorkers:
             return Entry({"error": error})
         ptx = answer.pop("ptx")
         return Entry(answer | {"opcodes": opcodes(ptx)}, ptx.encode())
+
+    def assemble(self, ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain) -> Entry:
+        return assemble(ptx, target, flags, toolchain, self._children)
 
     def close(self) -> None:
         for idle in list(self._idle.values()):

@@ -74,7 +74,7 @@ def _workshop(jobs: int, time_limit: int, scheduler: str | None) -> Iterator[tup
         if scheduler:
             from strata_build.compiling.cluster import connect
 
-            cluster = compilers.enter_context(connect(scheduler, time_limit))
+            cluster = compilers.enter_context(connect(scheduler, time_limit, tools.triton))
             tools, threads = replace(tools, triton=cluster), jobs + cluster.jobs_in_flight
         pool = last.enter_context(ThreadPoolExecutor(threads))
         compilers.callback(tools.children.stop)

@@ -1,22 +1,18 @@
 """Builds on a real Dask cluster, on loopback."""
 
 import contextlib
-import json
 import os
 import socket
 import subprocess
 import sys
-from dataclasses import replace
 
 import distributed
 import psutil
 import pytest
 
-from release.building import PYTHONPATH, end_session, processes_of, triton_compiles, wait_until, wheels_in
-from strata_build.compiling.cluster import compile_on_worker
-from strata_build.compiling.triton_jobs import TritonJob
+from release.building import PYTHONPATH, end_session, processes_of, wait_until, wheels_in
+from strata_build.compiling.cluster import run_on_worker
 from strata_build.errors import BuildError
-from strata_matrix import CURRENT_TRITON
 
 LOOPBACK = "127.0.0.1"
 
@@ -34,7 +30,7 @@ def workers(scheduler, tmp_path):
     command += ["--nthreads=1", "--no-nanny", "--no-dashboard", f"--dashboard-address={LOOPBACK}:0"]
     command += ["--local-directory", tmp_path]
     env = os.environ | {"PYTHONPATH": PYTHONPATH}
-    started = [subprocess.Popen(command, env=env, start_new_session=True) for _ in range(2)]
+    started = [subprocess.Popen([*command, f"--name=w{n}"], env=env, start_new_session=True) for n in range(2)]
     try:
         wait_until(lambda: len(scheduler.scheduler.workers) == 2)
         yield started
@@ -58,18 +54,24 @@ def test_two_workers_give_the_local_bytes_also_when_one_is_killed(cold, expected
     forget_triton(cold)
     for wheel in cold.out.iterdir():
         wheel.unlink()
+    # With its compiler frozen, the first worker surely dies with a job in hand.
+    (compiler,) = psutil.Process(workers[0].pid).children()
+    compiler.suspend()
     build = cold.start(*option)
-
-    def frozen_compiles():
-        """Stopped, so that the job is surely unfinished when its worker dies."""
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return [process.suspend() for process in triton_compiles(workers[0])]
-
-    wait_until(frozen_compiles)
+    doomed = next(state for state in scheduler.scheduler.workers.values() if state.name == "w0")
+    wait_until(lambda: any(task.key.startswith("strata-run") for task in list(doomed.executing)))
     workers[0].kill()
+    with contextlib.suppress(psutil.NoSuchProcess):
+        compiler.resume()
     assert cold.finish(build).compiled == 8
     assert wheels_in(cold.out) == expected
     wait_until(lambda: not processes_of(workers[0]))
+
+
+def test_a_cluster_with_no_worker_is_not_waited_for_without_end(warm, scheduler):
+    forget_triton(warm)
+    failed = warm.build("--scheduler", scheduler.scheduler_address, "--timeout", "3", status=1)
+    assert "it has had no worker for 3 s" in failed.err
 
 
 def test_stopping_a_build_cancels_its_jobs_and_losing_the_scheduler_fails_it(warm, scheduler):
@@ -101,6 +103,5 @@ def test_without_the_extra_the_error_names_it(cold):
 
 
 def test_a_worker_of_another_release_refuses_the_job():
-    job = TritonJob("linux-x86_64", CURRENT_TRITON, 80, 80, "identity", [], {}, {}, {}, {})
     with pytest.raises(BuildError, match="another build of strata-kernels"):
-        compile_on_worker(json.dumps(vars(job)), replace(job, triton="3.2").key, 10)
+        run_on_worker("another identity", 10, "run", b"")

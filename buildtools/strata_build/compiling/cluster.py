@@ -1,19 +1,22 @@
-"""Runs Triton jobs on a Dask cluster. Each Dask worker drives the same locked compilers as a local build."""
+"""Runs Triton and ptxas on a Dask cluster. Each Dask worker drives the same locked compilers as a local build."""
 
 import contextlib
 import functools
-import json
 import logging
+import pickle
 import sys
 import time
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from strata_build.compiling.triton_jobs import LocalWorkers, TritonJob
+from strata_build.compiling.triton_jobs import LocalWorkers, TritonJob, TritonRunner
 from strata_build.errors import BuildError, InputError
+from strata_build.lending import PACKAGES
 from strata_build.processes import Children, CompileError
-from strata_build.store import Entry
+from strata_build.store import Entry, digest, key_of
+from strata_build.toolchains import CudaToolchain
 from strata_kernels import __version__
 
 _INSTALL = f'pip install "strata-kernels[build,dask]=={__version__}"'
@@ -34,19 +37,29 @@ def _workers(time_limit: int) -> LocalWorkers:
     return LocalWorkers(Children(time_limit))
 
 
-def compile_on_worker(job_json: str, key: str, time_limit: int) -> Entry:
-    job = TritonJob(**json.loads(job_json))
-    # The key covers our worker script and the locked Triton. Another release's output must not be stored under it.
-    if job.key != key:
-        raise BuildError(f"A worker has another build of strata-kernels ({__version__}) than this machine")
-    return _workers(time_limit).run(job)
+def _compiler_identity() -> str:
+    """What a worker must share with the build: another release's output must not be stored under our keys."""
+    code = [Path(__file__).with_name(f"{name}.py") for name in ("triton_worker", "triton_jobs", "ptxas", "ptx")]
+    locks = sorted((PACKAGES["strata_matrix"] / "locks").glob("*.json"))
+    return key_of(__version__, [digest(path.read_bytes()) for path in (*code, *locks)])
+
+
+_IDENTITY = _compiler_identity()
+
+
+def run_on_worker(identity: str, time_limit: int, step: str, arguments: bytes) -> Entry:
+    if identity != _IDENTITY:
+        raise BuildError(f"a worker has another build of strata-kernels ({__version__}) than this machine")
+    entry: Entry = getattr(_workers(time_limit), step)(*pickle.loads(arguments))
+    return entry
 
 
 class Cluster:
     """A TritonRunner. Dask gives the jobs of a worker that dies to the others."""
 
-    def __init__(self, client: Any, address: str, time_limit: int) -> None:
-        self._client, self._address, self._time_limit = client, address, time_limit
+    def __init__(self, client: Any, address: str, time_limit: int, local: TritonRunner) -> None:
+        self._client, self._address, self._time_limit, self._local = client, address, time_limit, local
+        self._last_staffed = time.monotonic()
 
     @property
     def threads(self) -> int:
@@ -57,10 +70,18 @@ class Cluster:
         return max(_LEAST_IN_FLIGHT, _IN_FLIGHT_PER_THREAD * self.threads)
 
     def run(self, job: TritonJob) -> Entry:
+        return self._submit("run", job)
+
+    def assemble(self, ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain) -> Entry:
+        if toolchain.own_home:  # the user's own CUDA is on this machine alone
+            return self._local.assemble(ptx, target, flags, toolchain)
+        return self._submit("assemble", ptx, target, flags, toolchain)
+
+    def _submit(self, step: str, *arguments: object) -> Entry:
+        # Packed, because Dask would search a nested value for tasks.
+        task = _IDENTITY, self._time_limit, step, pickle.dumps(arguments)
         try:
-            # As text, because Dask would search a nested value for tasks.
-            arguments = json.dumps(vars(job)), job.key, self._time_limit
-            return self._wait(self._client.submit(compile_on_worker, *arguments, key=f"triton-{uuid.uuid4().hex}"))
+            return self._wait(self._client.submit(run_on_worker, *task, key=f"strata-{step}-{uuid.uuid4().hex}"))
         except CompileError:
             raise
         except distributed.KilledWorker:
@@ -75,20 +96,28 @@ class Cluster:
             ) from error
 
     def _wait(self, future: Any) -> Entry:
-        last_staffed = time.monotonic()
         while True:
             try:
                 entry: Entry = future.result(timeout=min(_SECONDS_BETWEEN_LOOKS, self._time_limit))
-                return entry
             except TimeoutError:
-                if self.threads:
-                    last_staffed = time.monotonic()
-                elif time.monotonic() - last_staffed > self._time_limit:
-                    raise BuildError(f"it has had no worker for {self._time_limit} s") from None
+                self._check_staffed()
+            else:
+                self._last_staffed = time.monotonic()
+                return entry
+
+    def _check_staffed(self) -> None:
+        """Dask would wait for a worker for ever. While results arrive, the scheduler need not be asked."""
+        silent = time.monotonic() - self._last_staffed
+        if silent < min(_SECONDS_BETWEEN_LOOKS, self._time_limit):
+            return
+        if self.threads:
+            self._last_staffed = time.monotonic()
+        elif silent > self._time_limit:
+            raise BuildError(f"it has had no worker for {self._time_limit} s")
 
 
 @contextlib.contextmanager
-def connect(address: str, time_limit: int) -> Iterator[Cluster]:
+def connect(address: str, time_limit: int, local: TritonRunner) -> Iterator[Cluster]:
     """Leaving the block cancels the jobs that still wait. TLS and timeouts come from Dask's own configuration."""
     # Dask would log a traceback for each failure that we go on to explain.
     for logger in ("distributed", "distributed.client"):
@@ -103,7 +132,7 @@ def connect(address: str, time_limit: int) -> Iterator[Cluster]:
             "--scheduler to build on this machine."
         ) from None
     with contextlib.closing(client):
-        cluster = Cluster(client, address, time_limit)
+        cluster = Cluster(client, address, time_limit, local)
         threads = cluster.threads
         print(f"Triton jobs go to {address}: {threads or 'waiting for'} worker threads", file=sys.stderr)
         yield cluster

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from strata_build.processes import Children, CompileError
-from strata_build.store import Entry, Store, digest, key_of
+from strata_build.store import Entry, digest, key_of
 from strata_build.toolchains import CudaToolchain
 from strata_kernels.inspection import why_wrong_target
 
@@ -28,32 +28,31 @@ def read_resources(report: str) -> dict[str, int]:
     }
 
 
-def assemble(
-    ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain, store: Store, children: Children
-) -> Entry:
-    def make() -> Entry:
-        with tempfile.TemporaryDirectory(prefix="strata-") as name:
-            work = Path(name)
-            (work / "kernel.ptx").write_bytes(ptx)
-            command = [
-                str(toolchain.tool("ptxas")),
-                "-v",
-                *flags,
-                f"--gpu-name={target}",
-                "kernel.ptx",
-                "-o",
-                "k.cubin",
-            ]
-            status, report = children.run(command, cwd=work, env=toolchain.env)
-            if status and _ABOUT_THE_CODE.search(report):
-                return Entry({"error": _explain(report, ptx.decode())})
-            if status:
-                raise CompileError(f"ptxas: {report[-300:].strip()}")
-            if wrong := why_wrong_target(work / "k.cubin", target, {"cubin"}):
-                raise CompileError(f"its cubin {wrong}")
-            return Entry(read_resources(report), (work / "k.cubin").read_bytes())
+def cubin_key(ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain) -> str:
+    return key_of("cubin", toolchain.identity, target, flags, digest(ptx))
 
-    return store.produce(key_of("cubin", toolchain.identity, target, flags, digest(ptx)), make)
+
+def assemble(ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain, children: Children) -> Entry:
+    with tempfile.TemporaryDirectory(prefix="strata-") as name:
+        work = Path(name)
+        (work / "kernel.ptx").write_bytes(ptx)
+        command = [
+            str(toolchain.tool("ptxas")),
+            "-v",
+            *flags,
+            f"--gpu-name={target}",
+            "kernel.ptx",
+            "-o",
+            "k.cubin",
+        ]
+        status, report = children.run(command, cwd=work, env=toolchain.env)
+        if status and _ABOUT_THE_CODE.search(report):
+            return Entry({"error": _explain(report, ptx.decode())})
+        if status:
+            raise CompileError(f"ptxas: {report[-300:].strip()}")
+        if wrong := why_wrong_target(work / "k.cubin", target, {"cubin"}):
+            raise CompileError(f"its cubin {wrong}")
+        return Entry(read_resources(report), (work / "k.cubin").read_bytes())
 
 
 def _explain(report: str, ptx: str) -> str:

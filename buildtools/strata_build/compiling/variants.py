@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from strata_build.compiling import gates
 from strata_build.compiling.ptx import uses_tensor_cores
-from strata_build.compiling.ptxas import assemble
+from strata_build.compiling.ptxas import cubin_key
 from strata_build.compiling.tools import Outcome, Tools
 from strata_build.compiling.triton_jobs import TritonJob
 from strata_build.planning.requests import Candidate, Request
@@ -112,7 +112,8 @@ def _attempt(request: Request, candidate: Candidate, triton: str, cell: Cell, to
     flags = [] if options["enable_fp_fusion"] else ["--fmad=false"]
     if triton == CURRENT_TRITON and toolchain.version >= _REGISTER_ALLOCATOR_SINCE:
         flags.append("--regAllocOptLevel=2")  # as that Triton calls ptxas
-    cubin = assemble(ptx.data, arch.triton_target, flags, toolchain, tools.store, tools.children)
+    inputs = ptx.data, arch.triton_target, flags, toolchain
+    cubin = tools.store.produce(cubin_key(*inputs), lambda: tools.triton.assemble(*inputs))
     if "error" in cubin.facts:
         return _Refusal(candidate, triton, cubin.facts["error"])
     used = cubin.facts

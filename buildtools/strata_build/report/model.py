@@ -99,4 +99,5 @@ class Report:
         for cell in self.cells:
             for omission in dict.fromkeys(omission for kernel in cell.kernels for omission in kernel.left_out):
                 found.setdefault(omission, []).append(cell.cell)
-        return found
+        every = len(self.cells)
+        return {key: ["every cell"] if len(cells) == every > 1 else cells for key, cells in found.items()}

@@ -1,5 +1,7 @@
 """A report as plain tables, which the terminal and the job summary both show."""
 
+import math
+
 from strata_build.report.model import CellReport, Kernel, Report
 from strata_kernels.entries import show_values
 
@@ -15,7 +17,7 @@ def mark(kernel: Kernel | None) -> str:
 
 
 def shared_use(used: int, limit: int) -> str:
-    return f"{used / 1024:.3g} of {limit // 1024} KiB"
+    return f"{math.ceil(used * 10 / 1024) / 10:g} of {limit // 1024} KiB"
 
 
 def overview(report: Report) -> Table:

@@ -16,6 +16,7 @@ from strata_matrix import Version
 # Triton's metadata numbers three element types as the device does, which is not as CUtensorMapDataType does.
 _HOST_ELEMENT_TYPES = {8: 10, 9: 8, 10: 9}
 _TF32 = 11
+_MAPS_KEPT = 4096
 # Drivers up to this one set a bit in the map of a small tensor that makes the copy engine read past its end.
 _LAST_FAULTY_DRIVER, _SMALL_TENSOR, _FAULTY_BYTE, _FAULTY_BIT = Version(13, 1), 128 * 1024, 10, 0x20
 
@@ -42,6 +43,7 @@ class Descriptor:
 class ExpandingLaunch:
     def __init__(self, selection: Selection, variant: Variant, plan: _launcher.Plan) -> None:
         self._selection, self._variant, self._settings, self._plan = selection, variant, variant.settings, plan
+        self._maps: dict[tuple[Any, ...], list[Any]] = {}
         self._ranks = [
             (name, descriptor_rank(leaf)) for name, spec in variant.signature.items() for leaf in leaves(spec)
         ]
@@ -53,10 +55,25 @@ class ExpandingLaunch:
         encodings = iter(self._variant.descriptors)
         values = []
         for (name, rank), value in zip(self._ranks, given, strict=True):
-            values += self._expand(name, rank, value, next(encodings, None)) if rank else [value]
+            if not rank:
+                values.append(value)
+            elif encoding := next(encodings, None):
+                values += self._remembered(name, rank, value, encoding)
+            else:
+                values += self._expand(name, rank, value, None)
         if self._variant.scratch[0]:
             values.append(self._scratch(math.prod(grid) * self._settings["num_ctas"] * self._variant.scratch[0]))
         self._plan.launch(grid, tuple(values))
+
+    def _remembered(self, name: str, rank: int, descriptor: Any, encoding: dict[str, Any]) -> list[Any]:
+        """A tensor map holds only an address and a geometry, and weights keep both from call to call."""
+        flags = descriptor.padding, getattr(descriptor, "round_f32_to_tf32", False)
+        key = id(encoding), descriptor.base.data_ptr(), tuple(descriptor.shape), tuple(descriptor.strides), flags
+        if (expanded := self._maps.get(key)) is None:
+            if len(self._maps) >= _MAPS_KEPT:
+                self._maps.clear()
+            expanded = self._maps[key] = self._expand(name, rank, descriptor, encoding)
+        return expanded
 
     def _expand(self, name: str, rank: int, descriptor: Any, encoding: dict[str, Any] | None) -> list[Any]:
         base, shape, strides = descriptor.base, tuple(descriptor.shape), tuple(descriptor.strides)

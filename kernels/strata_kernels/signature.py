@@ -8,13 +8,13 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 Spec = str | list[Any] | dict[str, Any]
 
 MISSING: Any = object()  # an argument that was not given
 ANY_DEVICE, NOT_ON_GPU = -1, -2
+_SEQUENCES = (list, tuple)
 
 # Each scalar type with its code in the launcher's layouts.
 FLOATS = {"fp16": "e", "bf16": "E", "fp32": "f", "fp64": "d"}
@@ -148,13 +148,9 @@ def accepts(spec: Spec, value: Any, *, typed: bool = True) -> bool:
     return spec == spec_of(value) if value.block_shape else spec.startswith(f"tensordesc<{element_of(value.base)}[")
 
 
-def leaves(spec: Any) -> Iterator[Any]:
+def leaves(spec: Any) -> list[Any]:
     """The items of a spec or a value, with tuples flattened."""
-    if isinstance(spec, list | tuple):
-        for item in spec:
-            yield from leaves(item)
-    else:
-        yield spec
+    return [leaf for item in spec for leaf in leaves(item)] if isinstance(spec, _SEQUENCES) else [spec]
 
 
 def descriptor_rank(spec: Spec) -> int:

@@ -11,6 +11,7 @@ from strata_build.cli import main
 from strata_kernels.manifest import Manifest
 
 SAMPLE = Path(__file__).with_name("sample")
+ENGINE = Path(__file__).with_name("engine")
 HEADER = '[cache]\nname = "demo"\nversion = "1.0"\n'
 IMPORTS = "import triton\nimport triton.language as tl\n"
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from pathlib import Path
 
 from strata_build.commands import cuda_major, read_archs
 from strata_matrix import ARCHS, CUDAS, CURRENT_TRITON, Cell, cells_for, why_no_cell
@@ -10,6 +11,7 @@ from strata_matrix import ARCHS, CUDAS, CURRENT_TRITON, Cell, cells_for, why_no_
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--arch", action="append", metavar="LIST", help="only these archs")
     parser.add_argument("--cuda", type=cuda_major, metavar="N", help="only this CUDA major")
+    parser.add_argument("--project", type=Path, metavar="DIR", help="only the cells that this project publishes")
     parser.add_argument("--json", action="store_true")
 
 
@@ -17,6 +19,11 @@ def run(args: argparse.Namespace) -> int:
     cells_for((), args.cuda)
     archs = read_archs(args.arch) if args.arch else ARCHS
     pairs = [Cell(arch, cuda) for arch in archs for cuda in CUDAS if args.cuda in (None, cuda.major)]
+    if args.project:
+        from strata_build.project import read_project
+
+        published = read_project(args.project).cells
+        pairs = [pair for pair in pairs if pair in published]
     absent = {pair.name: reason for pair in pairs if (reason := why_no_cell(*pair))}
     cells = [
         {

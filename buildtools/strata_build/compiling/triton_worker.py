@@ -85,9 +85,10 @@ class Program:
         function.__annotations__ = dict.fromkeys(unit.get("constexprs", ()), tl.constexpr)
         if unit["kind"] == "JITFunction":
             function = triton.jit(**unit["options"])(function)
-            function.hash = f"{self.job['identity']}{index}"  # Triton's own hashing trips on dead branches
         elif unit["kind"] == "ConstexprFunction":
             function = constexpr_function(function) if OLD else triton.constexpr_function(function)
+        # Triton's own hashing trips on dead branches and on device queries.
+        function.hash = f"{self.job['identity']}{index}"
         self.defined[index] = function
         scope |= {key: self.value(binding, key) for key, binding in bindings.items()}
         return function
@@ -198,7 +199,14 @@ def compile_job(job: dict[str, Any]) -> dict[str, Any]:
     metadata = {"target": target, **vars(options)}
     module = stages["ttir"](module, metadata)
     narrow_dot = bool(re.search(r"tt\.dot\b.*tensor<[\dx]+x(b?f16|i8|f8)", str(module)))
-    for stage in ("ttgir", "llir", "ptx"):
+    module = stages["ttgir"](module, metadata)
+    if OLD and "versionMajor = 1" in str(module) and re.search(r"tt\.trans\b.*memdesc", str(module)):
+        # With Volta's matrix instructions, it gives a tile that is transposed in shared memory the wrong swizzle.
+        return {
+            "error": "it would miscompile a tl.trans that feeds a tl.dot; load that tile transposed",
+            "passing": False,
+        }
+    for stage in ("llir", "ptx"):
         module = stages[stage](module, metadata)
     return {name: metadata.get(name) or 0 for name in METADATA} | {
         "ptx": module,

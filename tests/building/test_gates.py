@@ -1,0 +1,136 @@
+import json
+
+import pytest
+
+from strata_kernels.inspection import inspect_cell, why_too_large
+from strata_matrix import arch_for
+from support.sources import COPY, COPY_TOML, PRODUCT, product_toml
+
+DEEP = "{ M = 128, K = 64, num_warps = 8, num_stages = 5 }"
+SMALL = "{ M = 32, K = 32 }"
+HISTOGRAM = """
+@triton.jit
+def copy(source, target, n, BLOCK: tl.constexpr):
+    tl.atomic_add(target + tl.arange(0, BLOCK), 1)
+"""
+
+
+def test_a_tile_that_is_too_large_fails_and_leaves_earlier_wheels_whole(project):
+    project.write(product_toml(DEEP), kernels_py=PRODUCT)
+    (variant,) = project.built("sm90").variants()
+    assert (variant.target, variant.tensor_cores, variant.shared > 101376) == ("sm_90a", True, True)
+    earlier = {wheel: wheel.read_bytes() for wheel in project.dist.iterdir()}
+    message = project.refused("sm86,sm90", 1)
+    assert "product does not fit sm86" in message
+    assert "needs 131072 bytes of shared memory, and the limit is 101376. Add a smaller config" in message
+    assert {wheel: wheel.read_bytes() for wheel in project.dist.iterdir()} == earlier
+
+    project.write(product_toml(f"{DEEP}, {DEEP.replace('= 5', '= 2')}"))
+    assert project.built("sm86").variants()[0].config == {"M": 128, "K": 64, "num_warps": 8, "num_stages": 2}
+
+
+def test_a_config_that_spills_loses_to_one_that_does_not(project):
+    tight = "{{ M = 128, K = 16, num_stages = 1, maxnreg = {} }}".format
+    project.write(product_toml(f"{tight(24)}, {SMALL}"), kernels_py=PRODUCT)
+    assert project.built("sm80").variants()[0].config["M"] == 32
+    assert "spills" not in project.warnings
+    project.write(product_toml(f"{tight(24)}, {tight(64)}"))
+    (variant,) = project.built("sm80").variants()
+    assert (variant.config["maxnreg"], variant.registers) == (64, 64)
+    assert f"spills {variant.spills} bytes a thread" in project.warnings
+
+
+@pytest.mark.parametrize("arch", ["sm70", "sm75"])
+def test_old_cards_get_their_tensor_cores_from_the_old_triton(project, arch):
+    manifest = project.write(product_toml(SMALL), kernels_py=PRODUCT).built(arch)
+    (variant,) = manifest.variants()
+    assert (variant.tensor_cores, variant.compiler, variant.hidden_parameters) == (
+        True,
+        "triton 3.2.0, ptxas 12.9.86",
+        0,
+    )
+    assert inspect_cell(manifest.folder) == []
+
+
+def test_bf16_on_turing_falls_to_the_current_triton_and_says_so(project):
+    (variant,) = project.write(product_toml(SMALL, "bf16"), kernels_py=PRODUCT).built("sm75").variants()
+    assert (variant.tensor_cores, variant.compiler[:10]) == (False, "triton 3.9")
+    assert "product uses no tensor cores on sm75" in project.warnings
+    project.write(product_toml(SMALL, "bf16", 'requires = [{ instruction = "mma" }]'))
+    assert "has no `mma` instruction" in project.refused("sm75", 1)
+
+
+def test_a_transpose_that_the_old_triton_gets_wrong_on_volta_is_kept_from_it(project):
+    project.write(product_toml(SMALL), kernels_py=PRODUCT.replace("tl.dot(a, b,", "tl.dot(a, tl.trans(b),"))
+    assert project.built("sm70").variants()[0].compiler.startswith("triton 3.9")
+    assert "miscompile" in project.warnings
+
+
+def test_a_compiler_that_aborts_costs_one_variant(project):
+    project.write(product_toml(SMALL, more='triton = "3.2"') + COPY_TOML, kernels_py=PRODUCT + COPY)
+    result = project.build("sm60")
+    assert result.status == 1
+    assert "1 failure" in result.err
+    assert "Triton 3.2, which aborted (SIGABRT)" in result.err
+
+
+def test_an_atomic_on_pascal_is_named_in_a_few_lines(project):
+    project.write(COPY_TOML.replace("fp16", "i32"), kernels_py=HISTOGRAM)
+    assert project.built("sm75").variants()
+    message = project.refused("sm61", 1)
+    assert all(words in message for words in ("copy[BLOCK=64]", "an atomic (atom.", "sm70"))
+    assert len(message.splitlines()) <= 3
+
+    project.write(COPY_TOML.replace("fp16", "i32") + 'min-arch = "sm70"')
+    assert project.built("sm61").kernel("copy").left_out == "it needs sm70 or later"
+
+
+def test_all_failures_are_reported_together(project):
+    toml = COPY_TOML.replace("[64]", "[64, 65, 67]") + '[cuda.broken]\nsources = ["broken.cu"]'
+    message = project.write(toml, kernels_py=COPY, broken_cu="not C++").refused("sm80", 1)
+    assert all(
+        words in message for words in ("3 failures", "BLOCK=65", "BLOCK=67", "broken.cu(1)", "tl.arange(0, BLOCK)")
+    )
+
+
+def test_a_launch_feature_that_the_arch_lacks(project):
+    project.write(COPY_TOML + "configs = [{ num_ctas = 2 }]", kernels_py=COPY)
+    assert "sets num_ctas, which needs sm90" in project.refused("sm120,sm80", 1)
+
+
+def test_a_compile_past_the_time_limit(project):
+    endless = "@triton.constexpr_function\ndef forever(n):\n    while n:\n        pass\n"
+    project.write(COPY_TOML, kernels_py=endless + COPY.replace("(0, BLOCK)", "(0, forever(BLOCK))"))
+    assert "time limit of 6 s" in project.refused("sm80", 1, "--timeout", 6)
+
+
+def test_registers_threads_and_tensor_memory():
+    turing, blackwell = arch_for(75), arch_for(100)
+    assert why_too_large(turing, shared=65536, threads=256, registers=255) is None
+    assert "129 registers for each of 512 threads" in why_too_large(turing, shared=0, threads=512, registers=129)
+    assert "2048 threads" in why_too_large(turing, shared=0, threads=2048)
+    assert "1024 columns" in why_too_large(blackwell, shared=0, columns=1024)
+
+
+def test_the_manifest_is_plain_json_with_each_variants_figures(project):
+    manifest = project.write(COPY_TOML + "general = true", kernels_py=COPY).built("sm120", cuda=13)
+    with open(f"{manifest.folder}/manifest.json") as file:
+        document = json.load(file)
+    special, general = document["variants"]
+    assert (document["format"], special["target"], special["driver_floor"], special["spills"]) == (
+        1,
+        "sm_120a",
+        "13.0",
+        0,
+    )
+    assert (special["general"], general["general"], general["signature"]["source"]) == (False, True, "*fp16")
+    assert special["registers"] > 0
+    assert manifest.read(special["cubin"], special["sha256"]).startswith(b"\x7fELF")
+
+
+def test_inspection_finds_another_archs_image(project):
+    project.write(COPY_TOML, kernels_py=COPY)
+    turing, ampere = project.built("sm75"), project.built("sm80")
+    with open(f"{turing.folder}/{turing.variants()[0].cubin}", "wb") as file:
+        file.write(ampere.read(ampere.variants()[0].cubin, ampere.variants()[0].sha256))
+    assert "does not match its hash" in inspect_cell(turing.folder)[0]

@@ -1,0 +1,68 @@
+"""Other projects' unmodified kernels: recorded, built, and served to the current Triton against the stand-in driver."""
+
+import functools
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+import strata_kernels
+from strata_build.recording.cpu_as_cuda import pretend_cuda
+from strata_kernels.answers import Card, answer_as
+from strata_kernels.discovery import find_installed
+from strata_matrix import arch_for
+from support.projects import strata_build, unpack
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SCRIPTS = {"liger": EXAMPLES / "liger/train.py", "fla": EXAMPLES / "fla/delta_rule.py"}
+each_example = pytest.mark.parametrize("example", SCRIPTS)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    @functools.cache
+    def build(example):
+        folder = Path(os.environ.get("STRATA_TEST_WHEELS") or tmp_path_factory.mktemp("dist"))
+        if not any(folder.glob(f"{example}_*")):
+            result = strata_build("wheel", EXAMPLES / example, "--arch", "all", "--cuda", 13, "--out", folder)
+            assert result.status == 0, result.err
+        return str(unpack(folder.glob(f"{example}_*"), tmp_path_factory.mktemp("site")))
+
+    return build
+
+
+@pytest.fixture
+def installed(site, example, monkeypatch):
+    monkeypatch.syspath_prepend(site(example))
+
+
+@each_example
+def test_the_committed_recording_is_what_the_workload_launches(example, tmp_path):
+    options = ["--no-gpu", "--arch", "sm75,sm90", "--out", tmp_path / "fresh"]
+    assert strata_build("record", *options, "--", sys.executable, SCRIPTS[example]).status == 0
+    assert (tmp_path / "fresh").read_text() == (EXAMPLES / example / "launches.jsonl").read_text()
+
+
+@pytest.mark.isolated
+@each_example
+@pytest.mark.parametrize("number", [75, 90])
+def test_every_launch_is_a_hit(installed, machine, example, number):
+    import torch
+
+    machine.start(number)
+    pretend_cuda(torch)
+    answer_as(Card.typical(arch_for(number)))
+    strata_kernels.activate(f"{example}-example-kernels", on_miss="error")
+    runpy.run_path(str(SCRIPTS[example]))["make_step"]()()
+    manifest = strata_kernels.load(f"{example}-example-kernels").selection().manifest
+    assert {call.name for call in machine.calls("launch")} == {variant.entry for variant in manifest.variants()}
+
+
+@pytest.mark.parametrize("example", ["fla"])
+def test_flas_matrix_kernels_use_turings_tensor_cores(installed):
+    (turing,) = (each for each in find_installed("fla-example-kernels").manifests if each.cell.arch.number == 75)
+    without = {variant.entry for variant in turing.variants() if not variant.tensor_cores}
+    assert all("cumsum" in name for name in without)
+    assert len({variant.entry for variant in turing.variants()} - without) >= 6

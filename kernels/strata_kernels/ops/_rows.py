@@ -13,7 +13,9 @@ def as_matrix(tensor: torch.Tensor) -> torch.Tensor:
 
 def matrix_pairs(x: torch.Tensor, out: torch.Tensor) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """Views that pair the rows of x with those of out: one pair, unless their strides allow no single matrix."""
-    if x.dim() <= 2 or (_evenly_spaced(x) and _evenly_spaced(out)):
+    if x.dim() == 2:
+        return [(x, out)]
+    if x.dim() == 1 or (_evenly_spaced(x) and _evenly_spaced(out)):
         return [(as_matrix(x), as_matrix(out))]
     shortest = min(range(x.dim() - 1), key=lambda dim: x.shape[dim])
     return [

@@ -14,7 +14,7 @@ from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradie
 from strata_kernels.ops._wheel import Config
 
 # Encoding descriptors takes the host tens of microseconds, so they serve only work that takes the GPU longer.
-_TMA_MIN_PRODUCTS = 2**35
+_TMA_MIN_PRODUCTS = 2**36
 
 
 def linear(
@@ -85,7 +85,7 @@ def _launch(
         _product.multiply(variant, x, out, workspace, config, arguments)
         return
     for rows, result in matrix_pairs(x, out):
-        programs = min(_product.count_tiles(*result.shape, variant.config), _wheel.sm_count(x.device))
+        programs = min(_product.count_tiles(len(rows), len(weight), variant.config), _wheel.sm_count(x.device))
         _wheel.cache().kernel("linear_tma")[(programs,)](
             *(Descriptor(rows), Descriptor(weight), biases, Descriptor(result), len(rows), *weight.shape, bias_step),
             BATCH="huge",

@@ -145,12 +145,6 @@ __device__ __forceinline__ void multiply(const Window<Format::kBlocks>& window, 
   }
 }
 
-// Starts the first kilobytes of a row on their way to L2, a line for each lane.
-__device__ __forceinline__ void prefetch(const uint8_t* row, int64_t bytes) {
-  if (const int offset = threadIdx.x % 32 * 128; offset < bytes)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(row + offset));
-}
-
 template <class Format, int kTokens>
 __global__ void __launch_bounds__(kThreads, kTokens <= 2 ? 2 : 1)
     kernel(const Problem p, const int slice, const int rows_per_block) {
@@ -167,9 +161,6 @@ __global__ void __launch_bounds__(kThreads, kTokens <= 2 ? 2 : 1)
   for (int done = 0; done < p.columns; done += window.units * kUnit) {
     window.units = min(slice, p.columns - done) / kUnit;
     const uint8_t* weights = p.weight + first_row * p.weight_stride + Format::bytes_before(done / kUnit);
-    // Memory would otherwise idle while the window is staged.
-    for (int row = warp_row; row < min(warp_row + kRowsPerWarp, row_count); ++row)
-      prefetch(weights + row * p.weight_stride, Format::bytes_before(window.units));
     window.stage(p, kTokens, done);
     __syncthreads();
 

@@ -1,9 +1,11 @@
 """Checks and launches `rms_norm`."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
 
+from strata_kernels.entries import Variant
 from strata_kernels.errors import LaunchError
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._checks import check_apart, check_form, check_out, check_tensors
@@ -36,30 +38,29 @@ def rms_norm(
     check_form("rms_norm", "weight", weight, x.dtype, x.shape[-len(shape) :])
     epsilon = _DEFAULT_EPS if eps is None else float(eps)
     tracked = wants_gradient("rms_norm", out, x, weight)
-    rows, gains = x.flatten(-len(shape)), None if weight is None else weight.flatten()
+    rows, gains = _flat(x, len(shape)), None if weight is None else _flat(weight, len(shape))
     if out is None:
         out = x.new_empty(x.shape)
-        _OP(as_matrix(rows), gains, epsilon, as_matrix(out.flatten(-len(shape))), config=config)
+        _OP(as_matrix(rows), gains, epsilon, as_matrix(_flat(out, len(shape))), config=config)
     else:
         check_out("rms_norm", out, x.dtype, x.shape)
         if len(shape) > 1 and not out.is_contiguous():
             raise LaunchError("rms_norm: over several dimensions, out must be contiguous.")
-        _OP(rows, gains, epsilon, out.flatten(-len(shape)), config=config)
+        _OP(rows, gains, epsilon, _flat(out, len(shape)), config=config)
     return without_gradient("rms_norm", out, x, weight) if tracked else out
+
+
+def _flat(tensor: torch.Tensor, dims: int) -> torch.Tensor:
+    return tensor if dims == 1 else tensor.flatten(-dims)
 
 
 def _launch(x: torch.Tensor, weight: torch.Tensor | None, eps: float, out: torch.Tensor, config: Config | None) -> None:
     in_place = x.data_ptr() == out.data_ptr() and x.stride() == out.stride()
     check_apart("rms_norm", "out", out, x=None if in_place else x, weight=weight)
-    columns = x.shape[-1]
-    variants = _wheel.variants("rms_norm", x.dtype, x.device)
-    widths = [variant.constants["BN"] for variant in variants]
-    width = min([width for width in widths if width >= columns], default=max(widths))
-    settings = {"BN": width}
+    candidates = _candidates(x.shape[-1], x.dtype, x.device)
+    settings = candidates[0].constants
     if config:
-        nearest_first = sorted(variants, key=lambda variant: variant.constants["BN"] != width)
-        forced = _wheel.with_config(tuple(nearest_first), config, x.device)
-        settings = {"BN": forced.constants["BN"], "config": dict(config)}
+        settings = _wheel.with_config(candidates, config, x.device).constants | {"config": dict(config)}
     if not out.numel():
         return
     gains, gain_step = (_wheel.null(x.dtype, x.device), 1) if weight is None else (weight, weight.stride(0))
@@ -67,6 +68,16 @@ def _launch(x: torch.Tensor, weight: torch.Tensor | None, eps: float, out: torch
     for rows, result in matrix_pairs(x, out):
         strides = *rows.stride(), gain_step, result.stride(0)
         launch(rows, gains, result, *rows.shape, *strides, eps, int(weight is not None), **settings)
+
+
+@functools.lru_cache(maxsize=256)
+def _candidates(columns: int, dtype: torch.dtype, device: torch.device) -> tuple[Variant, ...]:
+    """The narrowest variant that holds a whole row comes first, or if none does, the widest."""
+
+    def misfit(variant: Variant) -> tuple[bool, int]:
+        return variant.constants["BN"] < columns, abs(variant.constants["BN"] - columns)
+
+    return tuple(sorted(_wheel.variants("rms_norm", dtype, device), key=misfit))
 
 
 def _grid(launch: Config) -> tuple[int]:

@@ -5,6 +5,7 @@ It works on a copy of the sources, with empty stores of its own. Run it on a qui
 
 import argparse
 import ast
+import compileall
 import shutil
 import tempfile
 from pathlib import Path
@@ -56,6 +57,7 @@ def main() -> None:
         (sources / "strata_build/_root").mkdir(exist_ok=True)
         for file in ("pyproject.toml", "setup.py", "README.md", "strata_kernels.pth"):
             shutil.copy(Path(__file__).parents[1] / file, sources / "strata_build/_root")
+        compileall.compile_dir(sources, quiet=1)  # as pip does
         project = args.project and shutil.copytree(args.project, work / "project")
 
         def run(store: str = "parallel", jobs: int = args.jobs):

@@ -16,7 +16,7 @@ from strata_build.files import remove_abandoned, write_atomically
 from strata_build.limits import machine_capacity
 from strata_build.planning.plan import Plan, plan_arch
 from strata_build.processes import DEFAULT_TIME_LIMIT
-from strata_build.progress import Progress
+from strata_build.progress import Ending, Progress
 from strata_build.project import SHIPPED_PROJECT, Project
 from strata_build.recording.launches import read_launches
 from strata_build.store import made_by_this_thread
@@ -98,8 +98,7 @@ def _build(project: Project, cells: Sequence[Cell], out: Path, tools: Tools, poo
     futures = {cell: [pool.submit(_noting_work, task) for task in listed] for cell, listed in tasks.items()}
     progress = Progress(sum(map(len, futures.values())))
     for future in as_completed(future for listed in futures.values() for future in listed):
-        outcome, compiled = future.result()
-        progress.advance(compiled=compiled, failed=outcome.failure is not None)
+        progress.advance(future.result()[1])
     outcomes = {cell: [future.result()[0] for future in listed] for cell, listed in futures.items()}
 
     # Both cells of an arch tend to fail alike.
@@ -115,7 +114,7 @@ def _build(project: Project, cells: Sequence[Cell], out: Path, tools: Tools, poo
     wheels = {out / wheel.name: wheel.data for wheel in (future.result() for future in (*packing, top))}
     write_atomically(wheels)
     remove_abandoned(out)
-    return Built(tuple(wheels), tuple(dict.fromkeys(warnings)), progress.compiled, progress.cached)
+    return Built(tuple(wheels), tuple(dict.fromkeys(warnings)), progress.counts["compiled"], progress.counts["cached"])
 
 
 def _top_wheel(project: Project, cell: Cell, tools: Tools) -> Wheel:
@@ -130,10 +129,14 @@ def _tasks(project: Project, plan: Plan, cell: Cell, tools: Tools) -> list[Calla
     ]
 
 
-def _noting_work(task: Callable[[], Outcome]) -> tuple[Outcome, bool]:
-    """The outcome, and whether anything had to be compiled for it."""
+def _noting_work(task: Callable[[], Outcome]) -> tuple[Outcome, Ending]:
     before = made_by_this_thread()
-    return task(), made_by_this_thread() > before
+    outcome = task()
+    if outcome.failure:
+        return outcome, "failed"
+    if made_by_this_thread() > before:
+        return outcome, "compiled"
+    return outcome, "cached" if outcome.files else "skipped"
 
 
 def _pack(project: Project, cell: Cell, plan: Plan, outcomes: list[Outcome], tools: Tools) -> Wheel:

@@ -22,6 +22,10 @@ def test_a_store_restored_elsewhere_serves_a_checkout_elsewhere(warm, expected):
     assert wheels_in(warm.out) == expected
 
 
+def test_what_is_left_out_is_not_counted_as_cached(reference):
+    assert "15 compiled, 0 cached, 3 skipped, 0 failed, 0 left" in reference.result.err
+
+
 def images(folder):
     return {name.rpartition("/")[2] for name in contents(wheel_of(folder, "sm80")) if name.endswith((".cubin", ".so"))}
 

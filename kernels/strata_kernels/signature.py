@@ -101,6 +101,8 @@ def is_descriptor(value: object) -> bool:
 def spec_of(value: Any) -> Spec:
     """The most specialised spec that accepts this value: the one that Triton's JIT would compile."""
     if hasattr(value, "data_ptr"):
+        if element_of(value) not in ELEMENTS.values():
+            raise NotAValueError(f"a tensor of {element_of(value)}, which Triton has no type for")
         return f"*{element_of(value)}{'' if _address(value) % 16 else ':16'}"
     if value is None:
         return "none"

@@ -69,6 +69,11 @@ def test_the_store_notices_a_changed_header_and_a_new_one_in_front(project):
     assert opened(project.write(n_h="#define N 3").built("sm75")).n() == 3
     project.built("sm75")
     assert "0 compiled, 1 cached" in project.warnings
+    outside = project.folder.with_name("far #1 $.h")
+    project.write(n_h=f'#include "{outside}"')
+    for value in (4, 5):
+        outside.write_text(f"#define N {value}")
+        assert opened(project.built("sm75")).n() == value
 
 
 def test_a_call_that_an_older_cudart_lacks_needs_min_cuda(project):

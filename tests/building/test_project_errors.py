@@ -19,6 +19,7 @@ from support.sources import COPY, COPY_TOML
         ('"demo"', '"my demo"', 'cache.name: "my demo" is not valid'),
         ("[cache]", "format = 2\n[cache]", "format 2 is newer"),
         ("[cache]", "[cache", "not valid TOML"),
+        ("name = ", "name =\u00a0", r"""(at line 2, column 7). 'name =\xa0"demo"'"""),
         ("[cache]", '[cache]\nlaunches = ["x.jsonl"]', "cache.launches: there is no file"),
         ("[cache]", '[cache]\narchs = "sm57"', "cache.archs: Unknown arch sm57. Did you mean sm75?"),
         ("kernels:copy", "kernels.copy", '"module:name"'),
@@ -35,6 +36,7 @@ from support.sources import COPY, COPY_TOML
         ("[64] }", "[64] }\nconfigs = [{ num_warps = 3 }]", "configs[0].num_warps: must be one of"),
         ("[64] }", '[64] }\nconfigs = [{ when = { arch = "sm90" } }]', "none applies to copy[BLOCK=64] on sm75"),
         ("[64] }", '[64] }\nunsupported = [{ when = { BLOCK = 32 }, reason = "x" }]', "32 is never built"),
+        ("[64] }", '[64] }\n[cuda.x]\nsources = ["$(ls).cu"]', "cuda.x.sources: $(ls).cu must be relative"),
         ("[64] }", '[64] }\n[cuda.x]\nsources = ["kernels.cu"]', "cuda.x.sources: there is no file"),
     ],
 )

@@ -58,6 +58,7 @@ def test_each_class_of_arguments_gets_its_own_variant_and_one_load(kernel, machi
     [
         ({"x": {"address": 0x1002}}, "x is a tensor of fp32 that is 2 bytes off alignment"),
         ({"out": {"dtype": "float16"}}, "out is a tensor of fp16, and it was built for a tensor of fp32"),
+        ({"out": {"dtype": "complex64"}}, "out is a tensor of complex64, which Triton has no type for"),
         ({"x": {"device": None}}, "x has no memory on a GPU"),
         ({"x": {"address": 0}}, "x has no memory on a GPU"),
         ({"out": {"device": 1}}, "x is on GPU 0 and out is on GPU 1"),

@@ -63,7 +63,7 @@ class _View(ctypes.Structure):
 
 @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(_View))
 def _view(tensor, out):
-    code = {"float32": 2 | 32 << 8, "float16": 2 | 16 << 8, "int32": 32 << 8}[tensor.dtype] | 1 << 16
+    code = {"float32": 2 | 32 << 8, "float16": 2 | 16 << 8, "complex64": 5 | 64 << 8}[tensor.dtype] | 1 << 16
     device = (2, tensor.device.index) if tensor.is_cuda else (1, 0)
     out[0] = _View(tensor.address // 256 * 256, *device, 0, code, offset=tensor.address % 256)
     return 0

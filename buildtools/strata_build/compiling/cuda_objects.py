@@ -18,6 +18,7 @@ from strata_build.compiling.gates import first_arch_with
 from strata_build.compiling.ptx import opcodes
 from strata_build.compiling.ptxas import read_resources
 from strata_build.compiling.tools import Tools
+from strata_build.folders import toolchains_folder
 from strata_build.processes import CompileError
 from strata_build.store import Entry, digest, key_of
 from strata_build.toolchains import Component, CudaToolchain
@@ -54,7 +55,7 @@ class Workspace:
 
     def real_path(self, linked: str) -> Path:
         link, _, rest = linked.partition("/")
-        return self.links[link] / rest
+        return self.links[link] / rest if link in self.links else Path(linked)
 
     def fingerprint(self, read: list[str], names: list[str]) -> str:
         """Covers the files that were read, and any new file that would be found before one of them."""
@@ -87,7 +88,9 @@ def compile_object(workspace: Workspace, source: str, flags: list[str], tools: T
             every = _dependencies((work / "read.d").read_text(encoding="utf-8"))
             found = {code for ptx in work.glob("kept/*.ptx") for code in opcodes(ptx.read_text(encoding="utf-8"))}
             data = (work / "object.o").read_bytes()
-        read = sorted(path for path in every if path.partition("/")[0] in workspace.links)
+        # The locked toolchains' own headers, and macros.h, are in the key already.
+        locked = (f"{toolchains_folder()}/", f"{toolchains_folder().resolve()}/", f"{work}/")
+        read = sorted(path for path in every if "/" in path and not path.startswith(locked))
         names = sorted({part for path in every for part in Path(path).parts[-2:]} - {*workspace.links})
         facts = {"read": read, "names": names, "fingerprint": workspace.fingerprint(read, names)}
         return Entry(facts | read_resources(report) | {"opcodes": sorted(found)}, data)
@@ -101,7 +104,7 @@ def compile_object(workspace: Workspace, source: str, flags: list[str], tools: T
 
 def _dependencies(rule: str) -> set[str]:
     words = re.findall(r"(?:\\ |\S)+", rule.partition(":")[2].replace("\\\n", " "))
-    return {word.replace("\\ ", " ").removeprefix("./") for word in words}
+    return {re.sub(r"\\([ #])|\$(\$)", r"\1\2", word).removeprefix("./") for word in words}
 
 
 def _explain(report: str, workspace: Workspace) -> str:

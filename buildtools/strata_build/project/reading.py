@@ -38,7 +38,8 @@ SHIPPED_PROJECT = Path(strata_kernels.__file__).parent / "ops"
 _SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
 # They would put another arch's code in the wheel, or change what the gates rely on.
 _RESERVED_FLAGS = re.compile(
-    r"--?(arch|gpu-architecture|code|gpu-code|gencode|generate-code|o|output-file|cudart|ccbin|rdc|dc|std)(=.*| .*)?"
+    r"--?(arch|gpu-architecture|code|gpu-code|gencode|generate-code|o|output-file|cudart|ccbin|rdc|dc|std)"
+    r"(=.*| .*)?|-I.*"
 )
 
 
@@ -47,10 +48,13 @@ def read_project(location: Path) -> Project:
     file = location.absolute() if location.is_file() else location.absolute() / "strata.toml"
     if not file.is_file():
         raise InputError(f"{file} does not exist. Name a folder that has one, or write one with `strata-build init`.")
+    text = read_text(file)
     try:
-        document = tomllib.loads(read_text(file))
+        document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{file} is not valid TOML: {error}.") from None
+        # Escaped, so that a curly quote or a no-break space can be seen.
+        lines = [ascii(text.split("\n")[int(number) - 1][:100]) for number in re.findall(r"at line (\d+)", str(error))]
+        raise InputError(" ".join([f"{file} is not valid TOML: {error}.", *lines])) from None
     validate(document, SCHEMA, file)
     return _Reader(file).project(document)
 
@@ -216,6 +220,11 @@ class _Reader:
         key, defines = f"cuda.{name}", self.constants(f"cuda.{name}.defines", table.get("defines", {}))
         if "device" in defines or "name" in defines:
             raise self.error(f"{key}.defines", "`device` and `name` are arguments of cache.library. Rename the macro.")
+        for written in table["sources"]:
+            # nvcc hands a source's name to a shell.
+            if re.search(r'^/|[$`"\\,]', written):
+                problem = 'must be relative to this file, with forward slashes, and hold none of $ ` " or a comma.'
+                raise self.error(f"{key}.sources", f"{written} {problem}")
         for source in self.paths(f"{key}.sources", table["sources"]):
             if source.suffix not in _SOURCE_SUFFIXES:
                 raise self.error(f"{key}.sources", f"{source.name} must end in one of {' '.join(_SOURCE_SUFFIXES)}.")
@@ -224,7 +233,8 @@ class _Reader:
             listed = (rule,) if isinstance(rule, str) else tuple(rule["flags"])
             if reserved := next(filter(_RESERVED_FLAGS.fullmatch, listed), None):
                 raise self.error(
-                    f"{key}.flags", f"the build sets {reserved} itself. Remove it; see `std` and `arch-specific`."
+                    f"{key}.flags",
+                    f"the build sets {reserved} itself. Remove it; see `std`, `include` and `arch-specific`.",
                 )
             flags.append(
                 (When() if isinstance(rule, str) else self.when(f"{key}.flags[{index}]", rule, defines), listed)

@@ -1,0 +1,42 @@
+"""What users stored with a release must open whole in every later one. The files in v1/ never change."""
+
+import importlib
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import strata_kernels
+from strata_kernels.inspection import inspect_cell
+from strata_kernels.manifest import Manifest
+from support.projects import Project, unpack
+from support.standin import Tensor
+
+V1 = Path(__file__).with_name("v1")
+
+
+@pytest.fixture
+def released(tmp_path):
+    site = unpack(V1.glob("*.whl"), tmp_path / "site")
+    return site, Manifest(site / "strata_caches/released/sm75-cu12")
+
+
+@pytest.mark.isolated
+def test_a_wheel_still_launches_and_its_kernels_still_hash_alike(released, machine):
+    site, manifest = released
+    assert inspect_cell(manifest.folder) == []
+    sys.path[:0] = [str(site), str(V1)]
+    machine.start(75)
+    strata_kernels.load("released").kernel("which")[(1,)](Tensor("int32"))
+    strata_kernels.activate("released", on_miss="error")
+    importlib.import_module("engine").accumulate[lambda meta: (meta["BLOCK"],)](Tensor(), None, Tensor(), 1 << 20)
+    assert [(call.name, call.grid[0]) for call in machine.calls("launch")] == [("which_arch", 1), ("accumulate", 1024)]
+
+
+def test_a_project_with_its_recording_and_tuning_still_asks_for_the_same_cache(released, tmp_path):
+    def contents(manifest):
+        variants = [(each.kernel, each.signature, each.constants, each.config) for each in manifest.variants()]
+        return variants, [each.reason for each in manifest.left_out()], [each.left_out for each in manifest.libraries()]
+
+    assert contents(Project(shutil.copytree(V1, tmp_path / "project")).built("sm75")) == contents(released[1])

@@ -1,0 +1,3 @@
+import triton.language as tl
+
+BIAS = tl.constexpr(0.5)

@@ -29,7 +29,7 @@ def activate(project: str, on_miss: str = "warn", *, record_misses: str | os.Pat
     if not serving.ACTIVE.caches:
         answer_as(_replayed_card())
         when_imported("triton", _intercept)
-    serving.ACTIVE.add(cache, on_miss, record_misses and os.path.abspath(record_misses))
+    serving.ACTIVE.add(cache, on_miss, os.path.abspath(record_misses) if record_misses else None)
 
 
 def _replayed_card() -> Card | None:

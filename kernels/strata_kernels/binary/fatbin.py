@@ -45,7 +45,7 @@ def read_fatbins(section: Window) -> Iterator[tuple[int, Fatbin]]:
 
 def _read_entries(body: Window, allowance: int) -> Fatbin:
     entries: list[Image | None] = []
-    cubins_are_empty = []
+    cubins_are_empty: list[bool] = []
     offset = 0
     while len(entries) < allowance:
         if offset == body.size:

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import time
 
@@ -10,6 +11,13 @@ import pytest
 
 from release.building import processes_of, triton_compiles, wait_until, wheels_in
 from release.repacking import contents, wheel_of
+from strata_build.compiling.cuda_objects import Workspace, compile_object
+from strata_build.compiling.tools import Tools
+from strata_build.compiling.triton_jobs import LocalWorkers
+from strata_build.processes import Children, CompileError
+from strata_build.store import Store
+from strata_build.toolchains import cuda_toolchain
+from strata_matrix import find_cell
 
 SEED = int(os.environ.get("STRATA_TEST_SEED", "1"))
 
@@ -58,12 +66,13 @@ def test_killed_at_random_moments(cold, expected):
     assert_recovers(cold, expected, finished)
 
 
-def triton_entries(bench):
-    return [path for path in sorted(bench.entries()) if b".entry scale" in path.read_bytes()]
+def a_ptx_entry(bench):
+    wanted = re.compile(rb"\.target sm_80.*\.entry scale", re.DOTALL)
+    return next(path for path in sorted(bench.entries()) if wanted.search(path.read_bytes()))
 
 
 def test_killed_while_writing(warm, expected):
-    triton_entries(warm)[0].unlink()
+    a_ptx_entry(warm).unlink()
     finished = warm.entries()
     for part in (str(warm.store), ".whl"):
         warm.build(prelude=DIE_WRITING.format(part=part), status=-signal.SIGKILL)
@@ -119,7 +128,7 @@ def test_damaged_entries_are_made_again_and_the_rest_are_kept(warm, reference, e
     images = tuple(data for name, data in contents(wheel_of(reference.out, "sm80")).items() if name.endswith(".cubin"))
     cubins = [path for path, data in stored.items() if data.endswith(images)]
     wheel = next(path for path, data in stored.items() if b'{"name": "tiny_sm80' in data)
-    ptx = next(path for path in triton_entries(warm) if b".target sm_80" in stored[path])
+    ptx = a_ptx_entry(warm)
     damaged = {
         cubins[0]: flip(stored[cubins[0]]),
         cubins[1]: b"",
@@ -174,3 +183,28 @@ def test_compilers_killed_for_memory_are_explained_and_not_remembered(warm, stal
     assert sorted(failure.split()[0] for failure in failures) == ["fill", "product[T=fp16]"]
     assert all("want of memory. Lower --jobs" in failure for failure in failures)
     assert warm.entries() == before
+
+
+@pytest.mark.parametrize("source", ["triton", "cuda"])
+def test_a_cubin_that_a_full_disk_cut_short_is_not_stored(cold, reference, source):
+    """ptxas exits with 0 when it cannot write all of its output."""
+
+    class CutShort(Children):
+        def run(self, command, *, cwd, **options):
+            result = super().run(command, cwd=cwd, **options)
+            for cubin in cwd.glob("**/*.cubin"):
+                cubin.write_bytes(cubin.read_bytes()[:-8])
+            return result
+
+    toolchain, children = cuda_toolchain(find_cell("sm80-cu12")), CutShort()
+    tools = Tools(Store(cold.store), children, LocalWorkers(children))
+    with pytest.raises(CompileError, match="cut short"):
+        if source == "cuda":
+            workspace = Workspace(toolchain, {"project": cold.project}, (), "")
+            compile_object(workspace, "project/fill.cu", ["-arch=sm_80"], tools)
+        else:
+            ptx = next(
+                data for name, data in contents(wheel_of(reference.out, "sm80")).items() if name.endswith(".ptx")
+            )
+            tools.triton.assemble(ptx, "sm_80", [], toolchain)
+    assert not cold.entries()

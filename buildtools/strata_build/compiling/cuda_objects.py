@@ -16,7 +16,7 @@ from typing import Any
 
 from strata_build.compiling.gates import first_arch_with
 from strata_build.compiling.ptx import opcodes
-from strata_build.compiling.ptxas import read_resources
+from strata_build.compiling.ptxas import check_whole, read_resources
 from strata_build.compiling.tools import Tools
 from strata_build.folders import toolchains_folder
 from strata_build.processes import CompileError
@@ -85,6 +85,8 @@ def compile_object(workspace: Workspace, source: str, flags: list[str], tools: T
             status, report = tools.children.run(command, cwd=work, env=toolchain.env)
             if status:
                 raise CompileError(_explain(report, workspace))
+            for cubin in work.glob("kept/*.cubin"):
+                check_whole(cubin)
             every = _dependencies((work / "read.d").read_text(encoding="utf-8"))
             found = {code for ptx in work.glob("kept/*.ptx") for code in opcodes(ptx.read_text(encoding="utf-8"))}
             data = (work / "object.o").read_bytes()

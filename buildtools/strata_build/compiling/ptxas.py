@@ -7,6 +7,7 @@ from pathlib import Path
 from strata_build.processes import Children, CompileError
 from strata_build.store import Entry, digest, key_of
 from strata_build.toolchains import CudaToolchain
+from strata_kernels.binary import BinaryError, read_binary
 from strata_kernels.inspection import why_wrong_target
 
 _ERROR = re.compile(r"ptxas.*?(?:, line (\d+); )?(?:error|fatal)\s*: (.*)")
@@ -26,6 +27,14 @@ def read_resources(report: str) -> dict[str, int]:
         "spills": largest(r"(\d+) bytes spill stores"),
         "static_shared": largest(r"(\d+) bytes smem"),
     }
+
+
+def check_whole(cubin: Path) -> None:
+    """On a full disk, ptxas writes what fits and reports success."""
+    try:
+        read_binary(cubin)
+    except BinaryError:
+        raise CompileError(f"ptxas's output was cut short. Free some space in {tempfile.gettempdir()}") from None
 
 
 def cubin_key(ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain) -> str:
@@ -50,6 +59,7 @@ def assemble(ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain
             return Entry({"error": _explain(report, ptx.decode())})
         if status:
             raise CompileError(f"ptxas: {report[-300:].strip()}")
+        check_whole(work / "k.cubin")
         if wrong := why_wrong_target(work / "k.cubin", target, {"cubin"}):
             raise CompileError(f"its cubin {wrong}")
         return Entry(read_resources(report), (work / "k.cubin").read_bytes())

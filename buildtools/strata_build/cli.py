@@ -10,7 +10,7 @@ from strata_build.errors import BuildError, InputError
 from strata_kernels import StrataError, __version__
 from strata_matrix import MatrixError
 
-COMMANDS = ("matrix", "init", "wheel", "record", "tune", "report", "check-set", "index", "prune")
+COMMANDS = ("matrix", "init", "wheel", "runtime", "record", "tune", "report", "check-set", "index", "prune")
 _BUILD_EXTRA = ("filelock", "jinja2", "jsonschema", "packaging", "psutil")
 
 

@@ -52,8 +52,8 @@ def load(project: str, *, version: str | None = None) -> "Cache":
             from strata_kernels.cache import Cache
         except ImportError as error:
             raise CacheError(
-                f"This strata-kernels was installed without its launcher ({error}). Install the runtime wheel that "
-                "`strata-build wheel` makes, or install from source again with a C compiler present."
+                "This strata-kernels has no launcher, since it was installed from source with no C compiler. "
+                'Run: pip install --force-reinstall --no-deps "$(strata-build runtime --out runtime)"'
             ) from error
         _caches.setdefault((project, version), Cache(project, version))
     return _caches[project, version]

@@ -4,23 +4,18 @@ import os
 import subprocess
 import sys
 import venv
+from pathlib import Path
 
 import pytest
 
-from strata_build.compiling.tools import local_tools
-from strata_build.wheels.runtime import runtime_wheel
-from strata_matrix import CELLS
+from support.projects import strata_build
 
 CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
 
 @pytest.fixture(scope="module")
 def runtime(tmp_path_factory):
-    with local_tools() as tools:
-        wheel = runtime_wheel(CELLS[0].platform, tools)
-    path = tmp_path_factory.mktemp("runtime") / wheel.name
-    path.write_bytes(wheel.data)
-    return path
+    return Path(strata_build("runtime", "--out", tmp_path_factory.mktemp("runtime")).out.strip())
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,8 @@
 """What the installed files show with no GPU."""
 
 import ctypes
-import os
+import zlib
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +38,6 @@ def test_quant_matvec_asks_for_no_more_shared_memory_than_the_arch_has(manifest,
     assert arch.shared_limit / 2 < largest <= arch.shared_limit - library.static_shared
 
 
-def test_the_cache_is_small(manifest):
-    sizes = [os.path.getsize(f"{folder}/{name}") for folder, _, names in os.walk(manifest.folder) for name in names]
-    assert 0 < sum(sizes) < 30e6
+def test_the_cache_compresses_to_under_15_mb(manifest):
+    files = [path for path in Path(manifest.folder).rglob("*") if path.is_file()]
+    assert 0 < sum(len(zlib.compress(path.read_bytes())) for path in files) < 15e6

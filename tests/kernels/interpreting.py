@@ -1,9 +1,11 @@
 """A cache that runs each variant's Triton source on the CPU, with the config that the build chose for it."""
 
+import functools
 import os
 import pkgutil
 import re
 import warnings
+from unittest import mock
 
 import torch
 
@@ -16,6 +18,7 @@ from strata_kernels.selection import Selection
 os.environ["TRITON_INTERPRET"] = "1"
 
 import triton.language as tl
+from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -55,7 +58,9 @@ class InterpretedKernel:
             variant = self.select(*args, **kwargs)
             arguments = {name: _for_triton(value, variant.signature[name]) for name, value in self._named(args).items()}
             arguments |= {name: value for name, value in variant.settings.items() if name not in OPTIONS}
-            with warnings.catch_warnings():
+            # The interpreter patches triton.language again at each call of a helper, which takes half of its time.
+            patch_once = mock.patch.object(interpreter, "_patch_lang", functools.cache(interpreter._patch_lang))
+            with patch_once, warnings.catch_warnings():
                 # numpy reports each overflow, and the kernels rely on some.
                 warnings.simplefilter("ignore", RuntimeWarning)
                 pkgutil.resolve_name(self._entry.function)[grid(arguments) if callable(grid) else grid](**arguments)

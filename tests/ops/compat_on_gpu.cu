@@ -42,7 +42,8 @@ Waited wait(bool raise, int limit) {
 
 int expected(const int4& c) {
   long long sum = c.z;
-  for (int i = 0; i < 4; ++i) sum += reinterpret_cast<const int8_t*>(&c.x)[i] * reinterpret_cast<const int8_t*>(&c.y)[i];
+  for (int i = 0; i < 4; ++i)
+    sum += reinterpret_cast<const int8_t*>(&c.x)[i] * reinterpret_cast<const int8_t*>(&c.y)[i];
   return static_cast<int>(static_cast<unsigned>(sum));
 }
 
@@ -59,7 +60,8 @@ int main() {
     if (strata::dp4a(c.x, c.y, c.z) != expected(c)) return std::printf("dp4a is wrong on the host\n"), 1;
 
   cudaFuncAttributes attributes;
-  if (cudaError_t status = cudaFuncGetAttributes(&attributes, products)) return std::puts(cudaGetErrorString(status)), 77;
+  if (cudaError_t status = cudaFuncGetAttributes(&attributes, products))
+    return std::puts(cudaGetErrorString(status)), 77;
   int4* on_device;
   const size_t size = cases.size() * sizeof(int4);
   cudaMalloc(&on_device, size);

@@ -91,6 +91,14 @@ def modern():
     assert b"300000" in manifest.read(built.ptx, built.ptx_sha256)  # 75,000 floats, in bytes
 
 
+def test_tritons_own_question_about_the_target_is_answered_for_each_arch(project):
+    asking = "(7777 if tl.target_info.cuda_capability_geq(9, 0) else 3333)"
+    project.write(COPY_TOML, kernels_py=KERNEL.replace("OFFSET + helpers", f"{asking} + helpers"), helpers_py=HELPERS)
+    for arch, offset in {"sm80": b"6666", "sm90": b"15554"}.items():  # in bytes
+        manifest = project.built(arch)
+        assert offset in manifest.read(manifest.variants()[0].ptx, manifest.variants()[0].ptx_sha256)
+
+
 def test_a_global_that_cannot_be_exported_is_named(project):
     asking = "import os\n@triton.constexpr_function\ndef log(n):\n    return n * int(os.environ.get('N', 1))\n"
     project.write(

@@ -97,9 +97,7 @@ def cuda_toolchain(cell: Cell) -> CudaToolchain:
     """The cell's locked CUDA, or the user's own where STRATA_BUILD_CUDA12_HOME or its twin names one."""
     variable = f"STRATA_BUILD_CUDA{cell.cuda.major}_HOME"
     if not (home := os.environ.get(variable)):
-        locked = Component(f"cuda-{cell.cuda.version}", cell.platform)
-        release = locked.version_of("cuda-nvcc-tools")
-        return CudaToolchain(cell.platform, cell.cuda.version, cell.cuda.version, release, locked.identity)
+        return _locked_cuda(cell.cuda.version, cell.platform)
     own = _own_cuda(variable, Path(home).expanduser().absolute(), cell)
     if own.version.major != cell.cuda.major or own.version < cell.arch.first_cuda:
         raise InputError(
@@ -107,6 +105,12 @@ def cuda_toolchain(cell: Cell) -> CudaToolchain:
             f"{cell.cuda.major}.x. Point it at one, or unset it to use the locked toolchain."
         )
     return own
+
+
+@functools.cache
+def _locked_cuda(version: Version, platform: Platform) -> CudaToolchain:
+    locked = Component(f"cuda-{version}", platform)
+    return CudaToolchain(platform, version, version, locked.version_of("cuda-nvcc-tools"), locked.identity)
 
 
 @functools.cache

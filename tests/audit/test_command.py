@@ -1,4 +1,5 @@
 import json
+import os
 import struct
 import subprocess
 import sys
@@ -145,7 +146,7 @@ def test_wrong_input_exits_2(cli, arguments, message):
 def test_it_needs_no_tools_and_imports_no_torch(samples):
     script = "import sys; from strata_kernels.cli import main; sys.exit(main() or 'torch' in sys.modules)"
     command = [sys.executable, "-c", script, "audit", samples.fatbin("sm_80"), "--arch", "sm80"]
-    assert subprocess.run(command, env={"PATH": ""}, capture_output=True).returncode == 0
+    assert subprocess.run(command, env=os.environ | {"PATH": ""}, capture_output=True).returncode == 0
 
 
 def test_a_cell_serves_the_archs_of_its_machine_code_and_no_others(cli, samples, make_wheel, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -97,7 +98,7 @@ def test_it_answers_with_no_torch_and_no_gpu():
 
     def run(*arguments):
         command = [sys.executable, "-c", script, "doctor", *arguments]
-        return subprocess.run(command, env={"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True)
+        return subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True)
 
     local = run()
     assert (local.returncode, local.stderr, "\nNo GPU\n" in local.stdout) == (1, "", True)

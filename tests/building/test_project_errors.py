@@ -64,3 +64,8 @@ def test_a_folder_with_no_project(tmp_path):
 
 def test_the_published_schema_is_one():
     jsonschema.Draft202012Validator.check_schema(json.loads(SCHEMA.read_bytes()))
+
+
+def test_archs_separated_by_an_unquoted_space():
+    result = strata_build("wheel", "--arch", "sm75", "sm86")
+    assert (result.status, "join them with commas" in result.err) == (2, True)

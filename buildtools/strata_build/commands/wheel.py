@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from strata_build.commands import cuda_major, positive, read_archs
+from strata_build.errors import InputError
 from strata_build.processes import DEFAULT_TIME_LIMIT
 from strata_matrix import cells_for
 
@@ -33,6 +34,8 @@ def run(args: argparse.Namespace) -> int:
     everything = " ".join(args.arch).strip().lower() == "all"
     asked = cells_for(read_archs(args.arch), None if everything else args.cuda)
     cells_for((), args.cuda)
+    if args.project and not args.project.exists() and args.project.name.lower().lstrip("sm_")[:1].isdigit():
+        raise InputError(f"There is no project {args.project}. To name several archs, join them with commas.")
 
     from strata_build.build import build_wheels
     from strata_build.project import SHIPPED_PROJECT, read_project

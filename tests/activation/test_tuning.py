@@ -1,0 +1,57 @@
+"""What `tune` does before and after the timing, which tests/gpu covers."""
+
+import json
+import sys
+
+import pytest
+
+from support.projects import strata_build
+from support.sources import COPY, COPY_TOML
+
+pytestmark = pytest.mark.isolated
+# A workload that reports times as the tuner inside it would.
+REPORTING = """
+import json
+from strata_build.tuning.hook import _Timer
+from strata_kernels import load
+variants = load("demo").installed.manifests[0].variants()
+about = {"kernel": "copy", "constants": variants[0].constants, "signature": variants[0].signature}
+about |= {"key": {}, "gpu": "T4"}
+with open(_Timer.file, "a") as file:
+    for times in ([1, 2], [9, 4]):
+        print(json.dumps(about | {"times": [[v.config, t] for v, t in zip(variants, times, strict=True)]}), file=file)
+"""
+
+
+def tune(project, program=REPORTING):
+    out = project.folder / "tuning.json"
+    return strata_build("tune", "--project", project.folder, "--out", out, "--", sys.executable, "-c", program), out
+
+
+def test_every_config_is_built_and_the_least_total_time_wins_the_next_build(project, machine):
+    project.write(COPY_TOML + "configs = [{ num_warps = 1 }, { num_warps = 2 }]", kernels_py=COPY)
+    machine.start(75)
+    result, out = tune(project)
+    assert result.status == 0, result.err
+    (winner,) = json.loads(out.read_text())["winners"]
+    assert (winner["arch"], winner["config"], winner["microseconds"]) == ("sm75", {"num_warps": 2}, 3)
+
+    project.edit("strata.toml", "[cache]", '[cache]\ntuning = ["tuning.json"]')
+    (variant,) = project.built("sm75").variants()
+    assert (variant.threads, len(variant.tuned_for)) == (64, 1)
+    assert project.built("sm80").variants()[0].threads == 32
+
+    kept = out.read_text()
+    assert "No launch had two configs" in tune(project, "pass")[0].err
+    assert out.read_text() == kept
+    project.edit("strata.toml", "num_warps = 2", "num_warps = 4")
+    project.built("sm75")
+    assert "no longer listed. Tune again" in project.warnings
+
+
+def test_only_native_timings_count(project, machine, monkeypatch):
+    project.write(COPY_TOML, kernels_py=COPY)
+    machine.start()
+    assert "Tuning needs a GPU" in tune(project)[0].err
+    monkeypatch.setenv("STRATA_KERNELS_AS", "sm75")
+    assert "Only native timings count" in tune(project)[0].err

@@ -62,6 +62,11 @@ def answer_as(card: Card | None, on_sm_count: Callable[[], None] = lambda: None)
 
 class _TritonProperties(dict[str, int]):
     on_sm_count: Callable[[], None]
+    real: Callable[[], dict[str, int]]
+
+    def __missing__(self, name: str) -> int:
+        """Clock rates and the like, which no arch fixes."""
+        return self.real()[name]
 
     def __getitem__(self, name: str) -> int:
         if name == "multiprocessor_count":
@@ -94,6 +99,7 @@ class _TritonUtils(_Answering):
             max_shared_mem=card.shared_limit, multiprocessor_count=card.sm_count, max_num_regs=65536, warpSize=32
         )
         properties.on_sm_count = self._on_sm_count
+        properties.real = lambda: self._real().get_device_properties(device)
         return properties
 
 

@@ -76,10 +76,6 @@ class Arch(NamedTuple):
     def name(self) -> str:
         return f"sm{self.number}"
 
-    @property
-    def capability(self) -> tuple[int, int]:
-        return divmod(self.number, 10)
-
     def __str__(self) -> str:
         return self.name
 

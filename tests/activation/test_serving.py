@@ -8,6 +8,7 @@ import struct
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -65,6 +66,15 @@ def test_a_replay_answers_device_queries_as_the_recording_did(start, machine):
     start("sm75", gpu=90).run_which_arch()
     assert [(call.target, call.ptx) for call in machine.calls("load")] == [(75, 1)]
     assert (torch.cuda.get_device_capability(), torch.cuda.get_device_name()) == ((7, 5), "Tesla T4")
+
+
+def test_a_property_that_no_arch_fixes_is_left_to_tritons_own_driver(start):
+    config = start().triton.runtime.driver
+    config._default = SimpleNamespace(
+        utils=SimpleNamespace(get_device_properties=lambda device: {"mem_bus_width": 256})
+    )
+    properties = config.active.utils.get_device_properties(0)
+    assert (properties["max_shared_mem"], properties["mem_bus_width"]) == (65536, 256)
 
 
 def test_other_sizes_and_a_misaligned_view_get_the_general_variant(start, machine):

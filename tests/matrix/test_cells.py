@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from strata_build.toolchains.components import locked_names
+from strata_build.toolchains import Component
 from strata_build.wheels.caches import extras
 from strata_kernels import __version__
 from strata_matrix import CELLS, CURRENT_TRITON, MatrixError, Version, parse_driver
@@ -45,7 +45,8 @@ def test_the_extras_follow_the_matrix():
 def test_every_cell_has_its_compilers_locked():
     for cell in CELLS:
         tritons = {f"triton-{version}" for version in (CURRENT_TRITON, cell.arch.matmul_triton) if version}
-        assert {"host", "python", f"cuda-{cell.cuda.version}", *tritons} <= set(locked_names(cell.platform))
+        for name in ("host", "python", f"cuda-{cell.cuda.version}", *tritons):
+            assert Component(name, cell.platform).packages
 
 
 def test_drivers():

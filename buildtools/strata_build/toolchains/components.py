@@ -28,10 +28,6 @@ def _locks(platform: Platform) -> dict[str, list[dict[str, str]]]:
     return locks
 
 
-def locked_names(platform: Platform) -> list[str]:
-    return list(_locks(platform))
-
-
 @dataclass(frozen=True)
 class Component:
     """One entry of a platform's lock: conda packages, or wheels for the locked Python."""

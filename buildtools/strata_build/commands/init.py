@@ -63,9 +63,10 @@ def run(args: argparse.Namespace) -> int:
         print(f"{'Wrote' if folder / file in new else 'Kept your own'} {folder / file}")
     if folder / "noxfile.py" not in new:
         print("Your noxfile lacks the sessions that the workflow calls. To see them, run init in an empty folder.")
+    print("Next, in the project's folder:")
     if has_triton:
-        print(f"Next, in {folder}: strata-build record --arch {archs[0]} --out launches.jsonl -- python WORKLOAD.py")
-    print(f"{'Then' if has_triton else f'Next, in {folder}'}: strata-build wheel . --arch {archs[0]}")
+        print(f"  strata-build record --arch {archs[0]} --out launches.jsonl -- python WORKLOAD.py")
+    print(f"  strata-build wheel . --arch {archs[0]}")
     return 0
 
 

@@ -63,7 +63,11 @@ def run(args: argparse.Namespace) -> int:
         print(f"warning: {warning}", file=sys.stderr)
     kernels = len({launch.function for launch in launches})
     summary = {"out": str(args.out), "launches": len(launches), "kernels": kernels}
-    text = f"{args.out}: {len(launches)} launches of {kernels} kernels"
+    text = (
+        f"Wrote {args.out}. Kernels: {kernels}, distinct launches: {len(launches)}."
+        if launches
+        else "Nothing was recorded."
+    )
     print(json.dumps(summary | {"warnings": warnings, "not_recorded": refusals}, indent=2) if args.json else text)
     if failed := next((each for each in runs if each.status), None):
         raise BuildError(f"The workload ended with status {failed.status}. What it launched until then is kept.")

@@ -85,7 +85,7 @@ def _workshop(jobs: int, time_limit: int, scheduler: str | None) -> Iterator[tup
 def _build(project: Project, cells: Sequence[Cell], out: Path, tools: Tools, pool: ThreadPoolExecutor) -> Built:
     launches, winners = read_launches(project.recordings), read_winners(project.tuning)
     archs = list(dict.fromkeys(cell.arch for cell in cells))
-    planned = pool.map(lambda arch: plan_arch(project, arch, launches, winners, tools.children), archs)
+    planned = pool.map(lambda arch: plan_arch(project, arch, launches, winners, tools), archs)
     plans = dict(zip(archs, planned, strict=True))
     for cell in cells:
         plan = plans[cell.arch]

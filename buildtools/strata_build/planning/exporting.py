@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from strata_build.compiling.tools import Tools
 from strata_build.errors import BuildError
-from strata_build.lending import lend_packages
+from strata_build.lending import PACKAGES, lend_packages
 from strata_build.planning.requests import Exported
 from strata_build.processes import Children
 from strata_build.project import SHIPPED_PROJECT, Project
+from strata_build.store import Entry, digest, key_of
 from strata_build.toolchains import LockedPython
 from strata_matrix import CURRENT_TRITON, PLATFORMS, Arch
 
@@ -34,9 +36,34 @@ def _references(encoded: Any) -> Iterator[str]:
             yield from _references(item)
 
 
-def export_kernels(project: Project, arch: Arch, kernels: Iterable[Wanted], children: Children) -> Exports:
+def export_kernels(project: Project, arch: Arch, kernels: Iterable[Wanted], tools: Tools) -> Exports:
     if not (listed := sorted(set(kernels))):
         return {}
+
+    def make() -> Entry:
+        return Entry({}, _run_exporter(project, arch, listed, tools.children))
+
+    # Anyone else's modules may read anything as they are imported. Ours read only our sources and the locked Triton.
+    if project.folder == SHIPPED_PROJECT:
+        locked = LockedPython(PLATFORMS[arch.platform])
+        runs_on = [locked.component.identity, locked.triton(CURRENT_TRITON).identity]
+        entry = tools.store.produce(key_of("exports", runs_on, _own_sources(), arch.number, listed), make)
+    else:
+        entry = make()
+    answers = json.loads(entry.data)
+    return {kernel: answer.get("error") or Exported(**answer) for kernel, answer in zip(listed, answers, strict=True)}
+
+
+def _own_sources() -> list[tuple[str, str]]:
+    return sorted(
+        (str(path.relative_to(folder.parent)), digest(path.read_bytes()))
+        for folder in PACKAGES.values()
+        for path in folder.rglob("*")
+        if path.suffix in (".py", ".json")
+    )
+
+
+def _run_exporter(project: Project, arch: Arch, listed: list[Wanted], children: Children) -> bytes:
     # A project's modules need the environment that they were written for. Without Triton in it, they need none.
     if project.folder != SHIPPED_PROJECT and importlib.util.find_spec("triton"):
         python, env = [sys.executable, "-P"], dict(os.environ)
@@ -57,5 +84,4 @@ def export_kernels(project: Project, arch: Arch, kernels: Iterable[Wanted], chil
         status, output = children.run(command, cwd=work, env=env, name=f"Importing the project for {arch}")
         if status:
             raise BuildError(f"Exporting the project's kernels for {arch} failed:\n{output[-1500:]}")
-        answers = json.loads((work / "result.json").read_bytes())
-    return {kernel: answer.get("error") or Exported(**answer) for kernel, answer in zip(listed, answers, strict=True)}
+        return (work / "result.json").read_bytes()

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from strata_build.compiling.tools import Tools
 from strata_build.planning.declared import declared_exports, plan_declared
 from strata_build.planning.exporting import export_kernels
 from strata_build.planning.recorded import launches_for, plan_recorded, recorded_exports
 from strata_build.planning.requests import Request
-from strata_build.processes import Children
 from strata_build.project import CudaLibrary, Project
 from strata_build.project.model import MAX_VARIANTS, combinations
 from strata_build.recording.launches import Launch
@@ -25,7 +25,7 @@ class Plan:
     warnings: tuple[str, ...]
 
 
-def plan_arch(project: Project, arch: Arch, launches: list[Launch], winners: list[Winner], children: Children) -> Plan:
+def plan_arch(project: Project, arch: Arch, launches: list[Launch], winners: list[Winner], tools: Tools) -> Plan:
     launches = launches_for(project, launches, arch)
     if 2 * len(launches) > MAX_VARIANTS:
         raise project.error(
@@ -34,7 +34,7 @@ def plan_arch(project: Project, arch: Arch, launches: list[Launch], winners: lis
             f"{MAX_VARIANTS:,}. Look for a constexpr that follows the input's size.",
         )
     kernels = recorded_exports(launches).union(*(declared_exports(kernel, arch) for kernel in project.kernels))
-    exports = export_kernels(project, arch, kernels, children)
+    exports = export_kernels(project, arch, kernels, tools)
     planned = [plan_declared(project, kernel, arch, exports) for kernel in project.kernels]
     planned += plan_recorded(project, launches, exports)
 

@@ -115,6 +115,7 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache", env=FROM_CHECKOUT)
     script(session, "actionlint")
     session.run("zizmor", "--offline", "--pedantic", "--strict-collection", ".github")
     session.run("cibuildwheel", "--platform", "linux", "--print-build-identifiers")

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from build_runs import build, show, show_titles
 
-from strata_build.lending import PACKAGES
-from strata_build.limits import machine_capacity
+from strata_build.execution.lending import PACKAGES
+from strata_build.execution.limits import machine_capacity
 from strata_build.project import SHIPPED_PROJECT, Project, read_project
 from strata_build.toolchains import LockedPython, cuda_toolchain
 from strata_matrix import CELLS, CURRENT_TRITON, Cell, find_cell

@@ -13,7 +13,7 @@ from strata_matrix import Cell
 # On its way out, the build reports its own peak memory, and the CPU time of itself and all its compilers.
 _MEASURED = """
 import resource, sys
-from strata_build.cli import main
+from strata_build.commands.main import main
 status = main()
 own, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 print(sum(own[:2]) + sum(children[:2]), own.ru_maxrss, children.ru_maxrss)

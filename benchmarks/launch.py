@@ -44,7 +44,7 @@ def compare_launches() -> None:
     from timed_kernels import add
 
     import strata_kernels
-    from strata_kernels.loading import load_function
+    from strata_kernels.runtime.loading import load_function
 
     x = torch.randn(256, device="cuda")
     cache = strata_kernels.load("timed-kernels")
@@ -70,7 +70,7 @@ def compare_launches() -> None:
 def write_cache(site: Path, size: int) -> None:
     """A real cell's rows and images, repeated under other values of a constant that changes no code."""
     import strata_kernels
-    from strata_kernels.manifest import FILE_NAME, write_manifest
+    from strata_kernels.format.manifest import FILE_NAME, write_manifest
 
     real = strata_kernels.load("timed-kernels").selection().manifest
     folder = site / "strata_caches/sized" / real.cell.name

@@ -170,7 +170,7 @@ def measure(op: str, case: Case, bandwidth: float) -> dict[str, Any]:
 
 def show(row: dict[str, Any]) -> str:
     (_, ours), *peers = row["microseconds"].items()
-    rate = f"{row['tflops']:.0f} TFLOP/s" if row["tflops"] else f"{row['of_copy']:.0%} of copy"
+    rate = f"{row['tflops']:.0f} TFLOP/s" if row["tflops"] else f"{row['of_copy']:.0%} of memory bandwidth"
     beside = ", ".join(f"{name} {time:.1f} ({ours / time:.2f}x)" for name, time in peers)
     return f"{row['op']:13}{row['case']:37}{ours:8.1f} us {rate:>13}  {beside}"
 

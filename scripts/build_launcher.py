@@ -4,8 +4,8 @@ import io
 import zipfile
 
 from strata_build.compiling.tools import local_tools
-from strata_build.files import write_atomically
-from strata_build.lending import PACKAGES
+from strata_build.execution.lending import PACKAGES
+from strata_build.store.files import write_atomically
 from strata_build.wheels.runtime import runtime_wheel
 from strata_matrix import CELLS
 

@@ -22,10 +22,10 @@ def pytest_pyfunc_call(pyfuncitem):
     receiver, sender = context.Pipe(duplex=False)
 
     def run():
-        import strata_kernels.driver
+        import strata_kernels.runtime.driver
 
         strata_kernels._caches.clear()
-        strata_kernels.driver.device.cache_clear()
+        strata_kernels.runtime.driver.device.cache_clear()
         try:
             pyfuncitem.obj(**arguments)
             sender.send(("passed", ""))

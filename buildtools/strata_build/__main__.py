@@ -1,5 +1,5 @@
 import sys
 
-from strata_build.cli import main
+from strata_build.commands.main import main
 
 sys.exit(main())

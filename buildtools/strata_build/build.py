@@ -8,27 +8,27 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from strata_build.compiling.libraries import build_library
+from strata_build.compiling.cuda.libraries import build_library
 from strata_build.compiling.tools import Outcome, Tools, local_tools
-from strata_build.compiling.variants import build_variant
+from strata_build.compiling.triton.variants import build_variant
 from strata_build.errors import BuildError
-from strata_build.files import remove_abandoned, write_atomically
-from strata_build.limits import machine_capacity
+from strata_build.execution.limits import machine_capacity
+from strata_build.execution.processes import DEFAULT_TIME_LIMIT
+from strata_build.execution.progress import Ending, Progress
 from strata_build.planning.plan import Plan, plan_arch
-from strata_build.processes import DEFAULT_TIME_LIMIT
-from strata_build.progress import Ending, Progress
 from strata_build.project import SHIPPED_PROJECT, Project
-from strata_build.recording.launches import read_launches
+from strata_build.project.recordings import read_launches
+from strata_build.project.tuning import read_winners
 from strata_build.store import made_by_this_thread
+from strata_build.store.files import remove_abandoned, write_atomically
 from strata_build.toolchains import cuda_toolchain
-from strata_build.tuning.winners import read_winners
 from strata_build.wheels.caches import cell_wheel, top_wheel
 from strata_build.wheels.provenance import cell_toolchain
 from strata_build.wheels.runtime import runtime_wheel
 from strata_build.wheels.setuptools_runner import Wheel
-from strata_kernels.entries import LeftOut, Library, Variant
-from strata_kernels.manifest import FILE_NAME, write_manifest
-from strata_kernels.signature import canonical
+from strata_kernels.format.entries import LeftOut, Library, Variant
+from strata_kernels.format.manifest import FILE_NAME, write_manifest
+from strata_kernels.format.signature import canonical
 from strata_matrix import Cell
 
 
@@ -61,7 +61,7 @@ def build_wheels(
             return _build(project, cells, out, tools, pool)
     except OSError as error:
         raise BuildError(
-            f"The build could not use the disk: {error}. Free some space or mend the permissions, and build again. "
+            f"The build could not use the disk: {error}. Free some space or fix the permissions, and build again. "
             "The work that was finished is kept."
         ) from error
 
@@ -72,7 +72,7 @@ def _workshop(jobs: int, time_limit: int, scheduler: str | None) -> Iterator[tup
     with contextlib.ExitStack() as last, contextlib.ExitStack() as compilers:
         tools, threads = compilers.enter_context(local_tools(time_limit, jobs)), jobs
         if scheduler:
-            from strata_build.compiling.cluster import connect
+            from strata_build.compiling.triton.remote import connect
 
             cluster = compilers.enter_context(connect(scheduler, time_limit, tools.triton))
             tools, threads = replace(tools, triton=cluster), jobs + cluster.jobs_in_flight
@@ -85,7 +85,7 @@ def _workshop(jobs: int, time_limit: int, scheduler: str | None) -> Iterator[tup
 def _build(project: Project, cells: Sequence[Cell], out: Path, tools: Tools, pool: ThreadPoolExecutor) -> Built:
     launches, winners = read_launches(project.recordings), read_winners(project.tuning)
     archs = list(dict.fromkeys(cell.arch for cell in cells))
-    planned = pool.map(lambda arch: plan_arch(project, arch, launches, winners, tools), archs)
+    planned = pool.map(lambda arch: plan_arch(project, arch, launches, winners, tools.store, tools.children), archs)
     plans = dict(zip(archs, planned, strict=True))
     for cell in cells:
         plan = plans[cell.arch]

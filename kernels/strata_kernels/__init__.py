@@ -4,15 +4,17 @@ Importing this starts no CUDA context and imports neither torch nor Triton.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from strata_kernels._moved import OldNames
 from strata_kernels.errors import CacheError, DriverError, LaunchError, MissError, StrataError, UnsupportedError
 
 if TYPE_CHECKING:
     from strata_kernels.activation import MissWarning, activate
-    from strata_kernels.backends import BackendError, backend, choose_backend
-    from strata_kernels.cache import Cache, FallbackWarning, Kernel
-    from strata_kernels.descriptors import Descriptor
+    from strata_kernels.audit.backends import BackendError, backend, choose_backend
+    from strata_kernels.runtime.cache import Cache, FallbackWarning, Kernel
+    from strata_kernels.runtime.descriptors import Descriptor
 
 __version__ = "0.1.0"
 
@@ -38,18 +40,19 @@ __all__ = [
 # Imported on first use: the build has no launcher, and a launch needs no binary reader.
 _LAZY = {
     "activation": ("MissWarning", "activate"),
-    "backends": ("BackendError", "backend", "choose_backend"),
-    "cache": ("Cache", "FallbackWarning", "Kernel"),
-    "descriptors": ("Descriptor",),
+    "audit.backends": ("BackendError", "backend", "choose_backend"),
+    "runtime.cache": ("Cache", "FallbackWarning", "Kernel"),
+    "runtime.descriptors": ("Descriptor",),
 }
 _caches: dict[tuple[str, str | None], "Cache"] = {}
+sys.meta_path.append(OldNames())
 
 
 def load(project: str, *, version: str | None = None) -> "Cache":
     """A project's installed kernels. With `version`, cells of any other version are refused as stale."""
     if (project, version) not in _caches:
         try:
-            from strata_kernels.cache import Cache
+            from strata_kernels.runtime.cache import Cache
         except ImportError as error:
             raise CacheError(
                 "This strata-kernels has no launcher, since it was installed from source with no C compiler. "

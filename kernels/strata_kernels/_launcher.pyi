@@ -23,7 +23,7 @@ def encode_tensor_map(
     /,
 ) -> bytes: ...
 
-class Plan:
+class LaunchPlan:
     def __init__(
         self,
         label: str,

@@ -14,11 +14,11 @@ import pytest
 import torch
 
 import strata_kernels
-from strata_build.recording.cpu_as_cuda import pretend_cuda
-from strata_build.recording.launches import read_launches
+from strata_build.project.recordings import read_launches
 from strata_kernels import MissError, MissWarning, StrataError
 from strata_kernels.activation import serving
-from strata_kernels.answers import Card, answer_as
+from strata_kernels.interop.cpu_as_cuda import pretend_cuda
+from strata_kernels.interop.device_queries import Card, answer_as
 from strata_matrix import arch_for
 from support.projects import Project
 
@@ -79,8 +79,8 @@ def test_a_property_that_no_arch_fixes_is_left_to_tritons_own_driver(start):
 
 def test_other_sizes_and_a_misaligned_view_get_the_general_variant(start, machine):
     engine, x = start(), torch.ones(64)
-    chosen, load = [], serving.launch_target
-    serving.launch_target = lambda selection, variant: chosen.append(variant.general) or load(selection, variant)
+    chosen, load = [], serving.make_launcher
+    serving.make_launcher = lambda selection, variant: chosen.append(variant.general) or load(selection, variant)
     thread = threading.Thread(target=engine.run_accumulate, args=(x[:16],))
     thread.start(), thread.join()
     for view in (x[:15], x[:1], x[1:17]):

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.isolated
 # A workload that reports times as the tuner inside it would.
 REPORTING = """
 import json
-from strata_build.tuning.hook import _Timer
+from strata_build.workloads.tuner import _Timer
 from strata_kernels import load
 variants = load("demo").installed.manifests[0].variants()
 about = {"kernel": "copy", "constants": variants[0].constants, "signature": variants[0].signature}

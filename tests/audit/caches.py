@@ -2,9 +2,9 @@
 
 import hashlib
 
-from strata_kernels.discovery import project_folder
-from strata_kernels.entries import KernelEntry, LeftOut, Library, Variant
-from strata_kernels.manifest import FILE_NAME, write_manifest
+from strata_kernels.format.entries import KernelEntry, LeftOut, Library, Variant
+from strata_kernels.format.manifest import FILE_NAME, write_manifest
+from strata_kernels.runtime.discovery import project_folder
 from strata_matrix import find_cell
 
 

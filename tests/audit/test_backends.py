@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from strata_kernels.backends import BackendError, backend, choose_backend
+from strata_kernels.audit.backends import BackendError, backend, choose_backend
 from strata_matrix import MatrixError
 
 

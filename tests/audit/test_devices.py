@@ -6,7 +6,8 @@ import pytest
 
 import strata_kernels
 from audit.caches import write_cell
-from strata_kernels import _launcher, driver
+from strata_kernels import _launcher
+from strata_kernels.runtime import driver
 from strata_matrix import Version
 
 GPUS = (driver.Device(0, "NVIDIA A100", 80, 108, 166912), driver.Device(1, "NVIDIA GeForce GTX 1660", 75, 22, 65536))

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from audit.caches import write_cell
 from audit.fuzzing import edited, edits, seeded
+from strata_kernels.audit.inspection import inspect_cell
 from strata_kernels.errors import CacheError
-from strata_kernels.inspection import inspect_cell
-from strata_kernels.manifest import FILE_NAME, Manifest
+from strata_kernels.format.manifest import FILE_NAME, Manifest
 
 QUESTIONS = [
     lambda manifest: (manifest.project, manifest.version, manifest.cell, manifest.toolchain),

@@ -11,9 +11,9 @@ import sys
 
 import pytest
 
-from strata_kernels import driver
 from strata_kernels.audit.verdicts import judge_binary
 from strata_kernels.binary import read_binary
+from strata_kernels.runtime import driver
 
 pytestmark = pytest.mark.skipif(
     not driver.native_archs() and not os.environ.get("STRATA_TEST_SAMPLES"), reason="there is no GPU"

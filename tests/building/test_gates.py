@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from strata_kernels.inspection import inspect_cell, why_too_large
+from strata_kernels.audit.inspection import inspect_cell, why_too_large
 from strata_matrix import arch_for
 from support.sources import COPY, COPY_TOML, PRODUCT, product_toml
 

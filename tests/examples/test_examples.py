@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import strata_kernels
-from strata_build.recording.cpu_as_cuda import pretend_cuda
-from strata_kernels.answers import Card, answer_as
-from strata_kernels.discovery import find_installed
+from strata_kernels.interop.cpu_as_cuda import pretend_cuda
+from strata_kernels.interop.device_queries import Card, answer_as
+from strata_kernels.runtime.discovery import find_installed
 from strata_matrix import arch_for
 from support.projects import strata_build, unpack
 

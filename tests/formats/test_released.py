@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import strata_kernels
-from strata_kernels.inspection import inspect_cell
-from strata_kernels.manifest import Manifest
+from strata_kernels.audit.inspection import inspect_cell
+from strata_kernels.format.manifest import Manifest
 from support.projects import Project, unpack
 from support.standin import Tensor
 

@@ -21,7 +21,7 @@ def engine(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ENGINE, tmp_path / "engine"))
 
     def wheel(arch):
-        from strata_kernels.driver import native_archs
+        from strata_kernels.runtime.driver import native_archs
 
         if native_archs()[:1] != [90]:
             pytest.skip("needs an sm90 GPU")

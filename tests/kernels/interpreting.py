@@ -10,10 +10,10 @@ from unittest import mock
 import torch
 
 from strata_kernels import Descriptor
-from strata_kernels.driver import Device
-from strata_kernels.entries import OPTIONS
-from strata_kernels.matching import Call, choose_variant
-from strata_kernels.selection import Selection
+from strata_kernels.format.entries import OPTIONS
+from strata_kernels.runtime.driver import Device
+from strata_kernels.runtime.matching import Call, choose_variant
+from strata_kernels.runtime.selection import Selection
 
 os.environ["TRITON_INTERPRET"] = "1"
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import strata_kernels
-from strata_kernels.discovery import SHIPPED, find_installed
-from strata_kernels.manifest import Manifest
+from strata_kernels.format.manifest import Manifest
+from strata_kernels.runtime.discovery import SHIPPED, find_installed
 
 
 class Machine(NamedTuple):

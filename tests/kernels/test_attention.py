@@ -17,7 +17,7 @@ each_kernel = pytest.mark.parametrize(
 @pytest.fixture
 def qkv(randn, manifest, request):
     if TMA in request.node.callspec.params.values() and not manifest.variants("attention_tma"):
-        pytest.skip(f"the copy engine's kernel is not built for {manifest.cell.arch}")
+        pytest.skip(f"the TMA kernel is not built for {manifest.cell.arch}")
 
     def make(queries, keys, dim=64, heads=1, kv_heads=1, batch=1):
         return randn(batch, heads, queries, dim), randn(batch, kv_heads, keys, dim), randn(batch, kv_heads, keys, dim)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from strata_kernels.driver import Device
-from strata_kernels.inspection import inspect_cell
-from strata_kernels.libraries import open_library
-from strata_kernels.selection import Selection
+from strata_kernels.audit.inspection import inspect_cell
+from strata_kernels.runtime.driver import Device
+from strata_kernels.runtime.libraries import open_library
+from strata_kernels.runtime.selection import Selection
 
 
 def test_images_pass_the_gates_and_match_their_hashes(manifest):

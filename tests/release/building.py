@@ -13,12 +13,12 @@ from types import SimpleNamespace
 
 import psutil
 
-from strata_build.lending import PACKAGES
+from strata_build.execution.lending import PACKAGES
 
 TINY = Path(__file__).with_name("tiny")
 PYTHONPATH = os.pathsep.join(str(folder.parent) for folder in PACKAGES.values())
 PATIENCE = 90  # seconds; only a hang should reach it
-_MAIN = "\nimport sys\nfrom strata_build.cli import main\nsys.exit(main())"
+_MAIN = "\nimport sys\nfrom strata_build.commands.main import main\nsys.exit(main())"
 
 
 def wait_until(condition):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from release.building import Bench, wheels_in
-from strata_build.cli import main
+from strata_build.commands.main import main
 
 
 @pytest.fixture(scope="session")

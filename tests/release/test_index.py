@@ -67,7 +67,7 @@ def test_an_extra_installs_from_it(release, served, command, tmp_path, installer
     assert command("index", release, "--out", folder).code == 0
     done = install(installer, url, tmp_path / "site", "strata-kernels[sm75]")
     assert done.returncode == 0, done.stderr
-    script = "import strata_kernels._launcher, strata_kernels.discovery as d\n"
+    script = "import strata_kernels._launcher, strata_kernels.runtime.discovery as d\n"
     script += "print(*(manifest.cell for manifest in d.find_installed('strata-kernels').manifests))"
     found = subprocess.run(
         [sys.executable, "-S", "-c", script], env={"PYTHONPATH": tmp_path / "site"}, capture_output=True

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from strata_build.limits import machine_capacity
+from strata_build.execution.limits import machine_capacity
 
 GB = 10**9
 

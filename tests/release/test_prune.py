@@ -6,7 +6,7 @@ import time
 import pytest
 
 from release.building import wheels_in
-from strata_build.sizes import parse_size
+from strata_build.execution.sizes import parse_size
 from strata_build.store import Entry, Store, key_of
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from release.building import Bench, wheels_in
 from strata_build.project import read_project
-from strata_build.recording.launches import read_launches
+from strata_build.project.recordings import read_launches
 
 SAVED = {
     "bom": lambda text: f"\ufeff{text}",

@@ -7,7 +7,8 @@ import pytest
 
 import strata_kernels
 from strata_build.toolchains import cuda_toolchain
-from strata_kernels import CacheError, DriverError, FallbackWarning, MissError, UnsupportedError, driver
+from strata_kernels import CacheError, DriverError, FallbackWarning, MissError, UnsupportedError
+from strata_kernels.runtime import driver
 from strata_matrix import find_cell
 from support.standin import Tensor
 

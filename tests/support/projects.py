@@ -7,8 +7,8 @@ import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
-from strata_build.cli import main
-from strata_kernels.manifest import Manifest
+from strata_build.commands.main import main
+from strata_kernels.format.manifest import Manifest
 
 SAMPLE = Path(__file__).with_name("sample")
 ENGINE = Path(__file__).with_name("engine")

@@ -5,7 +5,7 @@ A module imports the heavy parts of the build inside `run`, so that `--help` and
 
 import argparse
 
-from strata_kernels.driver import native_archs
+from strata_kernels.runtime.driver import native_archs
 from strata_matrix import Arch, parse_archs
 
 

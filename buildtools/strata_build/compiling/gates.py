@@ -7,8 +7,8 @@ from importlib import resources
 from typing import Any
 
 from strata_build.compiling.ptx import has_instruction, parameter_count
-from strata_kernels.entries import OPTIONS
-from strata_kernels.signature import Spec, leaves, parameter_layout
+from strata_kernels.format.entries import OPTIONS
+from strata_kernels.format.signature import Spec, leaves, parameter_layout
 from strata_matrix import ARCHS, Arch, Version
 
 # Spill stores a thread, in bytes. Below this a larger tile still tends to win; kernels that spill kilobytes were

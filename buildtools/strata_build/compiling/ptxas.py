@@ -4,11 +4,11 @@ import re
 import tempfile
 from pathlib import Path
 
-from strata_build.processes import Children, CompileError
+from strata_build.execution.processes import Children, CompileError
 from strata_build.store import Entry, digest, key_of
 from strata_build.toolchains import CudaToolchain
+from strata_kernels.audit.inspection import why_wrong_target
 from strata_kernels.binary import BinaryError, read_binary
-from strata_kernels.inspection import why_wrong_target
 
 _ERROR = re.compile(r"ptxas.*?(?:, line (\d+); )?(?:error|fatal)\s*: (.*)")
 # Other failures, such as a full disk, may pass, and so are not stored.

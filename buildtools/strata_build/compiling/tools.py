@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from strata_build.compiling.triton_jobs import LocalWorkers, TritonRunner
-from strata_build.folders import store_folder
-from strata_build.processes import DEFAULT_TIME_LIMIT, Children
+from strata_build.compiling.triton.jobs import LocalWorkers, TritonRunner
+from strata_build.execution.processes import DEFAULT_TIME_LIMIT, Children
 from strata_build.store import Store
-from strata_kernels.entries import LeftOut, Library, Variant
+from strata_build.store.folders import store_folder
+from strata_kernels.format.entries import LeftOut, Library, Variant
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from strata_build.planning.exporting import Exports, Wanted, wanted
 from strata_build.planning.requests import Candidate, Exported, Request
 from strata_build.project import Project, TritonKernel
 from strata_build.project.model import combinations
+from strata_build.project.text import suggestion
 from strata_build.project.types import resolve_type
-from strata_build.text import suggestion
-from strata_kernels.entries import OPTIONS, KernelEntry, label
-from strata_kernels.signature import Spec, without_hints
+from strata_kernels.format.entries import OPTIONS, KernelEntry, label
+from strata_kernels.format.signature import Spec, without_hints
 from strata_matrix import Arch
 
 

@@ -8,11 +8,11 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from strata_build.recording.cpu_as_cuda import pretend_cuda
-from strata_kernels.answers import Card, answer_as
-from strata_kernels.import_hooks import when_imported
-from strata_kernels.signature import NotAValueError, encode_constant, function_reference, triton_kind
-from strata_kernels.source import export, unwrap
+from strata_kernels.format.signature import NotAValueError, encode_constant, function_reference, triton_kind
+from strata_kernels.interop.cpu_as_cuda import pretend_cuda
+from strata_kernels.interop.device_queries import Card, answer_as
+from strata_kernels.interop.import_hooks import when_imported
+from strata_kernels.interop.source import export, unwrap
 from strata_matrix import arch_for
 
 

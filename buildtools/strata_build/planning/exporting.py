@@ -9,13 +9,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from strata_build.compiling.tools import Tools
 from strata_build.errors import BuildError
-from strata_build.lending import PACKAGES, lend_packages
+from strata_build.execution.lending import PACKAGES, lend_packages
+from strata_build.execution.processes import Children
 from strata_build.planning.requests import Exported
-from strata_build.processes import Children
 from strata_build.project import SHIPPED_PROJECT, Project
-from strata_build.store import Entry, digest, key_of
+from strata_build.store import Entry, Store, digest, key_of
 from strata_build.toolchains import LockedPython
 from strata_matrix import CURRENT_TRITON, PLATFORMS, Arch
 
@@ -36,18 +35,20 @@ def _references(encoded: Any) -> Iterator[str]:
             yield from _references(item)
 
 
-def export_kernels(project: Project, arch: Arch, kernels: Iterable[Wanted], tools: Tools) -> Exports:
+def export_kernels(
+    project: Project, arch: Arch, kernels: Iterable[Wanted], store: Store, children: Children
+) -> Exports:
     if not (listed := sorted(set(kernels))):
         return {}
 
     def make() -> Entry:
-        return Entry({}, _run_exporter(project, arch, listed, tools.children))
+        return Entry({}, _run_exporter(project, arch, listed, children))
 
     # Anyone else's modules may read anything as they are imported. Ours read only our sources and the locked Triton.
     if project.folder == SHIPPED_PROJECT:
         locked = LockedPython(PLATFORMS[arch.platform])
         runs_on = [locked.component.identity, locked.triton(CURRENT_TRITON).identity]
-        entry = tools.store.produce(key_of("exports", runs_on, _own_sources(), arch.number, listed), make)
+        entry = store.produce(key_of("exports", runs_on, _own_sources(), arch.number, listed), make)
     else:
         entry = make()
     answers = json.loads(entry.data)

@@ -3,17 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from strata_build.compiling.tools import Tools
+from strata_build.execution.processes import Children
 from strata_build.planning.declared import declared_exports, plan_declared
 from strata_build.planning.exporting import export_kernels
 from strata_build.planning.recorded import launches_for, plan_recorded, recorded_exports
 from strata_build.planning.requests import Request
 from strata_build.project import CudaLibrary, Project
 from strata_build.project.model import MAX_VARIANTS, combinations
-from strata_build.recording.launches import Launch
-from strata_build.tuning.winners import Winner
-from strata_kernels.entries import KernelEntry, tuning_id
-from strata_kernels.signature import canonical
+from strata_build.project.recordings import Launch
+from strata_build.project.tuning import Winner
+from strata_build.store import Store
+from strata_kernels.format.entries import KernelEntry, tuning_id
+from strata_kernels.format.signature import canonical
 from strata_matrix import Arch
 
 
@@ -25,7 +26,9 @@ class Plan:
     warnings: tuple[str, ...]
 
 
-def plan_arch(project: Project, arch: Arch, launches: list[Launch], winners: list[Winner], tools: Tools) -> Plan:
+def plan_arch(
+    project: Project, arch: Arch, launches: list[Launch], winners: list[Winner], store: Store, children: Children
+) -> Plan:
     launches = launches_for(project, launches, arch)
     if 2 * len(launches) > MAX_VARIANTS:
         raise project.error(
@@ -34,7 +37,7 @@ def plan_arch(project: Project, arch: Arch, launches: list[Launch], winners: lis
             f"{MAX_VARIANTS:,}. Look for a constexpr that follows the input's size.",
         )
     kernels = recorded_exports(launches).union(*(declared_exports(kernel, arch) for kernel in project.kernels))
-    exports = export_kernels(project, arch, kernels, tools)
+    exports = export_kernels(project, arch, kernels, store, children)
     planned = [plan_declared(project, kernel, arch, exports) for kernel in project.kernels]
     planned += plan_recorded(project, launches, exports)
 

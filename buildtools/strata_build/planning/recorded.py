@@ -7,9 +7,9 @@ from strata_build.errors import InputError
 from strata_build.planning.exporting import Exports, Wanted, wanted
 from strata_build.planning.requests import Candidate, Exported, Request
 from strata_build.project import Project
-from strata_build.recording.launches import Launch
-from strata_kernels.entries import KernelEntry, label
-from strata_kernels.signature import Spec, leaves, without_hints
+from strata_build.project.recordings import Launch
+from strata_kernels.format.entries import KernelEntry, label
+from strata_kernels.format.signature import Spec, leaves, without_hints
 from strata_matrix import Arch
 
 _LABELLED_CONSTANTS = 6

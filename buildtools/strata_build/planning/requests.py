@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from strata_kernels.signature import Spec
+from strata_kernels.format.signature import Spec
 
 
 @dataclass(frozen=True)

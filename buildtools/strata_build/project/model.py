@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from strata_build.errors import InputError
-from strata_kernels.entries import same
+from strata_kernels.format.entries import same
 from strata_matrix import Arch, Cell, Version
 
 MAX_VARIANTS = 20_000  # of one cell

@@ -25,12 +25,12 @@ from strata_build.project.model import (
     combinations,
     count_combinations,
 )
+from strata_build.project.text import read_text, suggestion
 from strata_build.project.types import dtype_name, resolve_type
-from strata_build.text import read_text, suggestion
-from strata_build.validation import validate
-from strata_kernels.discovery import canonical_name
-from strata_kernels.entries import same, show
-from strata_kernels.signature import canonical
+from strata_build.project.validation import validate
+from strata_kernels.format.entries import same, show
+from strata_kernels.format.signature import canonical
+from strata_kernels.runtime.discovery import canonical_name
 from strata_matrix import ARCHS, CUDAS, CURRENT_TRITON, Arch, Cell, Version, cells_for, parse_archs
 
 SCHEMA = Path(__file__).with_name("schema.json")

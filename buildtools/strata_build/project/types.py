@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from strata_build.text import suggestion
-from strata_kernels.signature import ELEMENTS, FLOATS, INTEGERS, Spec
+from strata_build.project.text import suggestion
+from strata_kernels.format.signature import ELEMENTS, FLOATS, INTEGERS, Spec
 
 _ELEMENTS = {name: name for name in ELEMENTS.values()} | ELEMENTS | {"i1": "u1", "f32": "fp32", "f16": "fp16"}
 _DESCRIPTOR = re.compile(r"tensordesc<(\w+)\[([\w,]+)\]>")

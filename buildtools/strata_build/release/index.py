@@ -6,9 +6,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from strata_build.errors import BuildError
-from strata_build.files import write_atomically
 from strata_build.release.wheel_files import WheelFile, find_wheels
 from strata_build.store import digest
+from strata_build.store.files import write_atomically
 
 _PAGE = """\
 <!DOCTYPE html>

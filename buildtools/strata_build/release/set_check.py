@@ -9,15 +9,15 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from strata_build.execution.sizes import show_size
 from strata_build.release.wheel_files import DamagedWheelError, WheelFile, split_cell
-from strata_build.sizes import show_size
 from strata_build.wheels.caches import extras
 from strata_build.wheels.provenance import TOOLCHAIN_FILE
-from strata_kernels.discovery import SHIPPED, VERSION_FILE, project_folder
+from strata_kernels.audit.inspection import inspect_cell
 from strata_kernels.errors import CacheError
-from strata_kernels.inspection import inspect_cell
-from strata_kernels.manifest import Manifest
-from strata_kernels.signature import canonical
+from strata_kernels.format.manifest import Manifest
+from strata_kernels.format.signature import canonical
+from strata_kernels.runtime.discovery import SHIPPED, VERSION_FILE, project_folder
 from strata_matrix import CELLS, Cell
 
 _LAUNCHER = "strata_kernels/_launcher.abi3.so"

@@ -18,7 +18,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import Version
 
 from strata_build.errors import BuildError, InputError
-from strata_kernels.discovery import project_folder
+from strata_kernels.runtime.discovery import project_folder
 from strata_matrix import CELLS, Cell
 
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, NotImplementedError, RuntimeError)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from strata_build.errors import InputError
-from strata_build.report.model import CellReport, Kernel, Loss, Report
+from strata_build.report.model import CellReport, KernelReport, Loss, Report
 
 
 def compare(report: Report, earlier: Report, accepted: Collection[str] = ()) -> Report:
@@ -46,7 +46,7 @@ def _cell_losses(before: CellReport, now: CellReport | None, version: str) -> It
             yield Loss(cell, old.name, "tensor-cores", f"{cell} loses the tensor cores in {label}.")
 
 
-def _tensor_cores(kernel: Kernel) -> dict[str, tuple[bool, bool]]:
+def _tensor_cores(kernel: KernelReport) -> dict[str, tuple[bool, bool]]:
     """Whether any, and whether all, of each label's images use them. Recorded variants can share a label."""
     uses = defaultdict(list)
     for image in kernel.variants:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from strata_build.errors import InputError
+from strata_build.project.text import read_text
 from strata_build.release.wheel_files import WheelFile
-from strata_build.text import read_text
 
 # Of several runs of one wheel the last in this order stands, so no pass hides a failure.
 LEVELS = ("untested", "inspected", "interpreted", "replayed", "native", "failed")

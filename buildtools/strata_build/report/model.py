@@ -7,7 +7,7 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Image:
+class VariantReport:
     """A Triton variant or a CUDA library, with its compiler's figures."""
 
     label: str
@@ -26,13 +26,13 @@ class Omission:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelReport:
     """One kernel or library in one cell."""
 
     name: str
     kind: str  # "triton" or "cuda"
     evidence: str | None  # None where nothing was built
-    variants: list[Image]
+    variants: list[VariantReport]
     left_out: list[Omission]
 
     def most(self, figure: str) -> int:
@@ -53,10 +53,10 @@ class CellReport:
     sha256: str
     size: int
     toolchain: dict[str, str]
-    kernels: list[Kernel]
+    kernels: list[KernelReport]
     problems: list[str]
 
-    def kernel(self, name: str, kind: str) -> Kernel | None:
+    def kernel(self, name: str, kind: str) -> KernelReport | None:
         return next((kernel for kernel in self.kernels if (kernel.name, kernel.kind) == (name, kind)), None)
 
 

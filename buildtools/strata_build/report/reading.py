@@ -7,9 +7,9 @@ from strata_build.errors import BuildError, InputError
 from strata_build.release.set_check import cache_problems
 from strata_build.release.wheel_files import WheelFile
 from strata_build.report.evidence import LEVELS, Run, levels_for
-from strata_build.report.model import CellReport, Image, Kernel, Omission, Report
+from strata_build.report.model import CellReport, KernelReport, Omission, Report, VariantReport
 from strata_kernels.errors import CacheError
-from strata_kernels.manifest import Manifest
+from strata_kernels.format.manifest import Manifest
 from strata_matrix import CELLS, Cell
 
 
@@ -52,8 +52,8 @@ def _read_cell(cell: Cell, wheel: WheelFile, levels: dict[str, str]) -> CellRepo
     )
 
 
-def _kernels(manifest: Manifest, levels: dict[str, str], inspection: str) -> Iterator[Kernel]:
-    images: defaultdict[tuple[str, str], list[Image]] = defaultdict(list)
+def _kernels(manifest: Manifest, levels: dict[str, str], inspection: str) -> Iterator[KernelReport]:
+    images: defaultdict[tuple[str, str], list[VariantReport]] = defaultdict(list)
     omitted: defaultdict[tuple[str, str], list[Omission]] = defaultdict(list)
     for entry in manifest.kernels():
         omitted[entry.name, "triton"] += [Omission(entry.name, entry.left_out)] if entry.left_out else []
@@ -61,15 +61,15 @@ def _kernels(manifest: Manifest, levels: dict[str, str], inspection: str) -> Ite
         omitted[row.kernel, "triton"].append(Omission(row.label, row.reason))
     for each in manifest.variants():
         figures = each.shared + each.static_shared, each.registers, each.spills, each.tensor_cores
-        images[each.kernel, "triton"].append(Image(each.label, each.config, *figures, each.compiler))
+        images[each.kernel, "triton"].append(VariantReport(each.label, each.config, *figures, each.compiler))
     for library in manifest.libraries():
         if library.left_out:
             omitted[library.name, "cuda"].append(Omission(library.label, library.left_out))
         else:
             figures = library.static_shared, library.registers, library.spills, library.tensor_cores
-            images[library.name, "cuda"].append(Image(library.label, {}, *figures, library.compiler))
+            images[library.name, "cuda"].append(VariantReport(library.label, {}, *figures, library.compiler))
     for name, kind in sorted({*images, *omitted}):
         built = sorted(images[name, kind], key=lambda image: image.label)
         level = max(inspection, levels.get(name, inspection), key=LEVELS.index)
         left_out = sorted(omitted[name, kind], key=lambda omission: omission.label)
-        yield Kernel(name, kind, level if built else None, built, left_out)
+        yield KernelReport(name, kind, level if built else None, built, left_out)

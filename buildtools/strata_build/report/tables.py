@@ -2,14 +2,14 @@
 
 import math
 
-from strata_build.report.model import CellReport, Kernel, Report
-from strata_kernels.entries import show_values
+from strata_build.report.model import CellReport, KernelReport, Report
+from strata_kernels.format.entries import show_values
 
 Table = list[list[str]]  # the first row holds the titles
 LEGEND = "Variants built. tc: on tensor cores; tc*: only some are; -: left out. Figures are the largest of any variant."
 
 
-def mark(kernel: Kernel | None) -> str:
+def mark(kernel: KernelReport | None) -> str:
     if not kernel or not kernel.variants:
         return "-"
     count, fast = len(kernel.variants), kernel.on_tensor_cores

@@ -1,8 +1,8 @@
 """A report for the terminal."""
 
+from strata_build.execution.sizes import show_size
 from strata_build.report import tables
 from strata_build.report.model import Report
-from strata_build.sizes import show_size
 from strata_kernels.audit.text import printable
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from strata_build.errors import BuildError
-from strata_build.folders import toolchains_folder
+from strata_build.store.folders import toolchains_folder
 from strata_matrix import Platform
 
 _MARKER = ".complete"

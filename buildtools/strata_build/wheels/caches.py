@@ -9,8 +9,8 @@ from strata_build.compiling.tools import Tools
 from strata_build.project import Project
 from strata_build.wheels.provenance import packaging_toolchain
 from strata_build.wheels.setuptools_runner import Wheel, run_setuptools
-from strata_kernels.discovery import VERSION_FILE, project_folder
-from strata_kernels.entries import Library
+from strata_kernels.format.entries import Library
+from strata_kernels.runtime.discovery import VERSION_FILE, project_folder
 from strata_matrix import Cell, Platform
 
 # The first runtime that reads the manifest format that we write.

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from strata_build.compiling.tools import Tools
-from strata_build.lending import PACKAGES
+from strata_build.execution.lending import PACKAGES
 from strata_build.toolchains import HostCompiler
 from strata_build.wheels.provenance import host_toolchain
 from strata_build.wheels.setuptools_runner import Wheel, run_setuptools

@@ -5,9 +5,9 @@ from typing import Any
 
 import strata_kernels
 from strata_kernels.activation.misses import POLICIES, MissWarning
-from strata_kernels.answers import Card, answer_as
 from strata_kernels.errors import CacheError, StrataError
-from strata_kernels.import_hooks import when_imported
+from strata_kernels.interop.device_queries import Card, answer_as
+from strata_kernels.interop.import_hooks import when_imported
 
 __all__ = ["MissWarning", "activate"]
 
@@ -33,7 +33,7 @@ def activate(project: str, on_miss: str = "warn", *, record_misses: str | os.Pat
 
 
 def _replayed_card() -> Card | None:
-    from strata_kernels.cache import replayed_arch
+    from strata_kernels.runtime.cache import replayed_arch
 
     sm_count = os.environ.get("STRATA_KERNELS_SM_COUNT") or "0"
     if not sm_count.isdecimal():

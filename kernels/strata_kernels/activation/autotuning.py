@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from strata_kernels.activation.serving import ACTIVE, Found, make_dispatcher, served
-from strata_kernels.capture import describe_autotuned, look_at_config, pruned_configs, run_config, tuning_key
-from strata_kernels.entries import Variant, tuning_id
 from strata_kernels.errors import CacheError, MissError, StrataError
-from strata_kernels.loading import check_devices
-from strata_kernels.matching import generality
-from strata_kernels.selection import Selection
-from strata_kernels.source import unwrap
+from strata_kernels.format.entries import Variant, tuning_id
+from strata_kernels.interop.capture import describe_autotuned, look_at_config, pruned_configs, run_config, tuning_key
+from strata_kernels.interop.source import unwrap
+from strata_kernels.runtime.loading import check_devices
+from strata_kernels.runtime.matching import generality
+from strata_kernels.runtime.selection import Selection
 
 
 class Held(NamedTuple):

@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from strata_kernels.capture import append_launch
 from strata_kernels.errors import StrataError
-from strata_kernels.signature import NotAValueError, canonical
+from strata_kernels.format.signature import NotAValueError, canonical
+from strata_kernels.interop.capture import append_launch
 
 POLICIES = ("compile", "warn", "error")
 

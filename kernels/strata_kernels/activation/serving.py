@@ -4,18 +4,19 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from strata_kernels import _launcher, driver
+from strata_kernels import _launcher
 from strata_kernels.activation.misses import Misses
-from strata_kernels.answers import truthfully
-from strata_kernels.cache import Cache, replayed_arch
-from strata_kernels.capture import bind, describe_launch, diversion, diverted, passed_functions
-from strata_kernels.entries import OPTIONS, KernelEntry, Variant
 from strata_kernels.errors import CacheError, MissError, StrataError
-from strata_kernels.loading import Target, check_devices, launch_target
-from strata_kernels.matching import Call, choose_variant, matching_variants
-from strata_kernels.selection import Selection
-from strata_kernels.signature import MISSING, function_reference
-from strata_kernels.source import Export, export
+from strata_kernels.format.entries import OPTIONS, KernelEntry, Variant
+from strata_kernels.format.signature import MISSING, function_reference
+from strata_kernels.interop.capture import bind, describe_launch, diversion, diverted, passed_functions
+from strata_kernels.interop.device_queries import truthfully
+from strata_kernels.interop.source import Export, export
+from strata_kernels.runtime import driver
+from strata_kernels.runtime.cache import Cache, replayed_arch
+from strata_kernels.runtime.loading import Launcher, check_devices, make_launcher
+from strata_kernels.runtime.matching import Call, choose_variant, matching_variants
+from strata_kernels.runtime.selection import Selection
 
 Found = tuple[Selection, Variant]
 
@@ -118,10 +119,10 @@ class ServedKernel:
             self.watched += self._exports[key].watched
         return self._exports[key]
 
-    def _resolve(self, bound: dict[str, Any], device: int) -> Target:
+    def _resolve(self, bound: dict[str, Any], device: int) -> Launcher:
         check_devices(self.kernel.__name__, bound)
         try:
-            return launch_target(*self.find(bound, device))
+            return make_launcher(*self.find(bound, device))
         except (MissError, CacheError) as error:
             ACTIVE.miss(error, lambda: describe_launch(self.kernel, bound), device)
         return self._compile
@@ -137,7 +138,7 @@ class ServedKernel:
     def warm_up(self, grid: Any, bound: dict[str, Any]) -> Any:
         device = driver.device_ordinal()
         try:
-            launch_target(*self.find(bound, device))
+            make_launcher(*self.find(bound, device))
         except (MissError, CacheError) as error:
             ACTIVE.miss(error, lambda: describe_launch(self.kernel, bound), device)
             return self._compile(grid, bound, warmup=True)

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterator, Sequence
 
-from strata_kernels.audit.subjects import Library, Subject
+from strata_kernels.audit.subjects import BinaryFile, Subject
 from strata_kernels.audit.text import counted, printable
 from strata_kernels.audit.verdicts import list_images, loaded_fatbins
 from strata_matrix import Arch, Version
@@ -41,7 +41,7 @@ def subject_lines(subject: Subject, archs: Sequence[Arch], driver: Version | Non
     yield from (f"  {arch.name:<14}{verdict}" for arch, verdict in verdicts.items())
 
 
-def _contents(library: Library, indent: str) -> Iterator[str]:
+def _contents(library: BinaryFile, indent: str) -> Iterator[str]:
     binary = library.binary
     images = [image for fatbin in binary.fatbins if fatbin.stage != "stub" for image in fatbin.images]
     for label, kind in (("machine code", "cubin"), ("PTX", "ptx")):
@@ -66,7 +66,7 @@ def subject_json(subject: Subject, archs: Sequence[Arch], driver: Version | None
     }
 
 
-def _library_json(library: Library, archs: Sequence[Arch], driver: Version | None) -> dict[str, object]:
+def _library_json(library: BinaryFile, archs: Sequence[Arch], driver: Version | None) -> dict[str, object]:
     binary = library.binary
     counts = collections.Counter((fatbin.stage, image) for fatbin in binary.fatbins for image in fatbin.images)
     return {

@@ -14,7 +14,7 @@ from strata_matrix import Version
 _BINARY_NAME = re.compile(r"\.(so(\.\d+)*|cubin|fatbin|ptx)\Z")
 
 
-class Library(NamedTuple):
+class BinaryFile(NamedTuple):
     """One file: a shared library, a fatbin, a cubin or PTX."""
 
     name: str
@@ -32,7 +32,7 @@ class Library(NamedTuple):
 
 class Subject(NamedTuple):
     name: str
-    libraries: tuple[Library, ...]
+    libraries: tuple[BinaryFile, ...]
     package: Package = Package()
     version: str | None = None
     torch_cuda: Version | None = None  # of the torch beside an installed package
@@ -60,16 +60,16 @@ class Subject(NamedTuple):
             return Verdict(Status.NO, reason)
         return Verdict(Status.YES, f"it compiles its kernels at run time, and states sm{floor} as its minimum")
 
-    def _groups(self) -> list[list[Library]]:
+    def _groups(self) -> list[list[BinaryFile]]:
         """Sets of files, of each of which one is loaded."""
-        groups: dict[str, list[Library]] = {}
+        groups: dict[str, list[BinaryFile]] = {}
         for library in self.libraries:
             if library.has_code and library.role != "optional":
                 key = "" if self.package.alternative(library.name) else _twin_key(library.name)
                 groups.setdefault(key, []).append(library)
         return list(groups.values())
 
-    def _judge_group(self, group: list[Library], gpu: int, driver: Version | None) -> Verdict:
+    def _judge_group(self, group: list[BinaryFile], gpu: int, driver: Version | None) -> Verdict:
         rules = [(library, self.package.alternative(library.name)) for library in group]
         loaded = [library for library, rule in rules if not rule or rule.loads_on(gpu)]
         if not loaded:
@@ -95,7 +95,7 @@ def is_binary_name(name: str) -> bool:
     return bool(_BINARY_NAME.search(name))
 
 
-def read_libraries(names: Iterable[str], package: Package, read: Callable[[str], Binary]) -> tuple[Library, ...]:
+def read_libraries(names: Iterable[str], package: Package, read: Callable[[str], Binary]) -> tuple[BinaryFile, ...]:
     """One damaged file does not hide the others: its error is kept in its place."""
     ordered = sorted(names)
     cubins = {_twin_key(name) for name in ordered if name.endswith(".cubin")}
@@ -106,9 +106,9 @@ def read_libraries(names: Iterable[str], package: Package, read: Callable[[str],
         if role == "required" and _twin_key(name) in twins:
             role = "alternative"
         try:
-            libraries.append(Library(printable(name), role, read(name)))
+            libraries.append(BinaryFile(printable(name), role, read(name)))
         except BinaryError as error:
-            libraries.append(Library(printable(name), role, Binary(()), printable(str(error))))
+            libraries.append(BinaryFile(printable(name), role, Binary(()), printable(str(error))))
     return tuple(libraries)
 
 

@@ -1,1 +1,1 @@
-"""What on a machine can run on its GPUs, and the commands that mend the rest."""
+"""What on a machine can run on its GPUs, and the commands that fix the rest."""

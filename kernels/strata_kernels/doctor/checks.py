@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from strata_kernels.audit.installed import read_installed
+from strata_kernels.audit.inspection import inspect_cell
 from strata_kernels.audit.packages import known_packages
+from strata_kernels.audit.reading.installed import read_installed
 from strata_kernels.audit.subjects import Subject
 from strata_kernels.audit.verdicts import Status, describe_driver, why_driver_cannot_drive
-from strata_kernels.discovery import SHIPPED, Installed, find_installed, installed_projects
 from strata_kernels.doctor.advice import card_findings, torch_fix
 from strata_kernels.doctor.findings import Finding, Fix, Level
 from strata_kernels.doctor.machine import Machine
-from strata_kernels.driver import Device
-from strata_kernels.entries import Library, Variant
-from strata_kernels.inspection import inspect_cell
-from strata_kernels.selection import Selection, choose_cell
+from strata_kernels.format.entries import Library, Variant
+from strata_kernels.runtime.discovery import SHIPPED, Installed, find_installed, installed_projects
+from strata_kernels.runtime.driver import Device
+from strata_kernels.runtime.selection import Selection, choose_cell
 from strata_matrix import CUDAS, Version, arch_for, driver_branch
 
 

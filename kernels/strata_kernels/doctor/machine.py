@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from strata_kernels import driver as cuda_driver
 from strata_kernels.doctor.findings import Finding, Fix
-from strata_kernels.driver import Device
 from strata_kernels.errors import DriverError
+from strata_kernels.runtime import driver as cuda_driver
+from strata_kernels.runtime.driver import Device
 from strata_matrix import Arch, Version
 
 
@@ -28,7 +28,7 @@ def named_machine(archs: Sequence[Arch], driver: Version | None) -> Machine:
 def local_machine(driver: Version | None) -> Machine:
     """`driver` stands in for the real one."""
     try:
-        from strata_kernels.cache import replayed_arch
+        from strata_kernels.runtime.cache import replayed_arch
 
         driver = driver or cuda_driver.driver_version()
         return Machine(cuda_driver.devices(), driver, True, replayed_arch())

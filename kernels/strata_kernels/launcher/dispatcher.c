@@ -86,7 +86,7 @@ static inline PyObject *look_up(Dispatcher *self, PyObject **values, Arguments *
   return target;
 }
 
-static inline int launch_plan(Dispatcher *self, Plan *plan, PyObject *grid, PyObject **values,
+static inline int launch_plan(Dispatcher *self, LaunchPlan *plan, PyObject *grid, PyObject **values,
                               const Arguments *arguments) {
   if (!PyCallable_Check(grid)) return plan_launch(plan, grid, arguments);
   PyObject *bound = named(self, values, plan->config);
@@ -97,13 +97,13 @@ static inline int launch_plan(Dispatcher *self, Plan *plan, PyObject *grid, PyOb
   return status;
 }
 
-// What was resolved is a Plan, or a Python callable that takes the grid and the arguments by name.
+// What was resolved is a LaunchPlan, or a Python callable that takes the grid and the arguments by name.
 static inline PyObject *launch(Dispatcher *self, PyObject *grid, PyObject **values) {
   Arguments arguments;
   PyObject *target = look_up(self, values, &arguments), *result = NULL;
   if (!target) return NULL;
   if ((PyObject *)Py_TYPE(target) == plan_type) {
-    if (!launch_plan(self, (Plan *)target, grid, values, &arguments)) result = Py_NewRef(Py_None);
+    if (!launch_plan(self, (LaunchPlan *)target, grid, values, &arguments)) result = Py_NewRef(Py_None);
   } else {
     PyObject *bound = named(self, values, NULL);
     result = bound ? PyObject_CallFunctionObjArgs(target, grid, bound, NULL) : NULL;

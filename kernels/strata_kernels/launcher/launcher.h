@@ -84,11 +84,11 @@ typedef struct {
   PyObject *config;  // dict, shown to grid functions
   PyObject *label;
   int hidden;  // trailing null pointers
-} Plan;
+} LaunchPlan;
 
 extern PyType_Spec plan_spec;
 extern PyObject *plan_type;
-int plan_launch(Plan *plan, PyObject *grid, const Arguments *arguments);
+int plan_launch(LaunchPlan *plan, PyObject *grid, const Arguments *arguments);
 
 // dispatcher.c
 

@@ -14,15 +14,15 @@ static PyObject *borrow(const char *module_name, const char *name) {
 PyMODINIT_FUNC PyInit__launcher(void) {
   if (!(hooks.launch_error = borrow("strata_kernels.errors", "LaunchError")) ||
       !(hooks.driver_error = borrow("strata_kernels.errors", "DriverError")) ||
-      !(hooks.describe = borrow("strata_kernels.signature", "describe")) ||
-      !(hooks.missing = borrow("strata_kernels.signature", "MISSING")) ||
-      !(hooks.current_stream = borrow("strata_kernels.driver", "current_stream")) ||
-      !(hooks.current_device = borrow("strata_kernels.driver", "device_ordinal")) || arguments_init())
+      !(hooks.describe = borrow("strata_kernels.format.signature", "describe")) ||
+      !(hooks.missing = borrow("strata_kernels.format.signature", "MISSING")) ||
+      !(hooks.current_stream = borrow("strata_kernels.runtime.driver", "current_stream")) ||
+      !(hooks.current_device = borrow("strata_kernels.runtime.driver", "device_ordinal")) || arguments_init())
     return NULL;
   PyObject *module = PyModule_Create(&definition);
   PyObject *dispatcher_type = module ? PyType_FromSpec(&dispatcher_spec) : NULL;
   plan_type = dispatcher_type ? PyType_FromSpec(&plan_spec) : NULL;
-  if (!plan_type || PyModule_AddObjectRef(module, "Plan", plan_type) ||
+  if (!plan_type || PyModule_AddObjectRef(module, "LaunchPlan", plan_type) ||
       PyModule_AddObjectRef(module, "Dispatcher", dispatcher_type))
     Py_CLEAR(module);
   Py_XDECREF(dispatcher_type);

@@ -57,7 +57,7 @@ static inline bool pack(char code, const Leaf *leaf, uint64_t *slot) {
   return false;
 }
 
-static int refuse_grid(Plan *plan, PyObject *grid) {
+static int refuse_grid(LaunchPlan *plan, PyObject *grid) {
   PyErr_Clear();
   PyErr_Format(hooks.launch_error,
                "%U: the grid is %R. Give 1 to 3 integers, none negative, and at most (2147483647, 65535, 65535).",
@@ -65,7 +65,7 @@ static int refuse_grid(Plan *plan, PyObject *grid) {
   return -1;
 }
 
-static inline int read_grid(Plan *plan, PyObject *grid, unsigned sizes[3]) {
+static inline int read_grid(LaunchPlan *plan, PyObject *grid, unsigned sizes[3]) {
   bool is_tuple = PyTuple_Check(grid);
   Py_ssize_t rank = is_tuple ? PyTuple_Size(grid) : PyList_Check(grid) ? PyList_Size(grid) : 0;
   if (rank < 1 || rank > 3) return refuse_grid(plan, grid);
@@ -77,7 +77,7 @@ static inline int read_grid(Plan *plan, PyObject *grid, unsigned sizes[3]) {
   return 0;
 }
 
-int plan_launch(Plan *plan, PyObject *grid, const Arguments *arguments) {
+int plan_launch(LaunchPlan *plan, PyObject *grid, const Arguments *arguments) {
   LaunchAttribute attributes[3];
   LaunchConfig config = {.block = {plan->threads, 1, 1}, .shared = plan->shared, .attributes = attributes};
   if (read_grid(plan, grid, config.grid)) return -1;
@@ -130,7 +130,7 @@ int plan_launch(Plan *plan, PyObject *grid, const Arguments *arguments) {
 static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
   static char *keywords[] = {"label", "device", "context", "function", "threads",   "shared",      "ctas",
                              "layout", "names", "hidden",  "config",   "dependent", "cooperative", NULL};
-  Plan given;
+  LaunchPlan given;
   if (!PyArg_ParseTupleAndKeywords(args, kwargs, "UiKKIIISO!iO!pp", keywords, &given.label, &given.device,
                                    &given.context, &given.function, &given.threads, &given.shared, &given.ctas,
                                    &given.layout, &PyTuple_Type, &given.names, &given.hidden, &PyDict_Type,
@@ -138,7 +138,7 @@ static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) 
     return NULL;
   if (PyBytes_Size(given.layout) != PyTuple_Size(given.names) || given.hidden > MAX_HIDDEN || !given.ctas)
     return PyErr_Format(PyExc_ValueError, "The plan for %U is inconsistent.", given.label);
-  Plan *plan = (Plan *)PyType_GenericAlloc(type, 0);
+  LaunchPlan *plan = (LaunchPlan *)PyType_GenericAlloc(type, 0);
   if (!plan) return NULL;
   given.ob_base = plan->ob_base;
   *plan = given;
@@ -149,7 +149,7 @@ static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) 
   return (PyObject *)plan;
 }
 
-static void plan_dealloc(Plan *plan) {
+static void plan_dealloc(LaunchPlan *plan) {
   PyObject *type = (PyObject *)Py_TYPE((PyObject *)plan);
   Py_DECREF(plan->label);
   Py_DECREF(plan->layout);
@@ -159,7 +159,7 @@ static void plan_dealloc(Plan *plan) {
   Py_DECREF(type);
 }
 
-static PyObject *plan_launch_values(Plan *plan, PyObject *args) {
+static PyObject *plan_launch_values(LaunchPlan *plan, PyObject *args) {
   PyObject *grid, *values;
   Arguments arguments;
   if (!PyArg_ParseTuple(args, "OO!", &grid, &PyTuple_Type, &values)) return NULL;
@@ -171,4 +171,4 @@ static PyObject *plan_launch_values(Plan *plan, PyObject *args) {
 static PyMethodDef plan_methods[] = {{"launch", (PyCFunction)plan_launch_values, METH_VARARGS}, {NULL}};
 static PyType_Slot plan_slots[] = {
     {Py_tp_new, plan_new}, {Py_tp_dealloc, plan_dealloc}, {Py_tp_methods, plan_methods}, {0}};
-PyType_Spec plan_spec = {"strata_kernels._launcher.Plan", sizeof(Plan), 0, Py_TPFLAGS_DEFAULT, plan_slots};
+PyType_Spec plan_spec = {"strata_kernels._launcher.LaunchPlan", sizeof(LaunchPlan), 0, Py_TPFLAGS_DEFAULT, plan_slots};

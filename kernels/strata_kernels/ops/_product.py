@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from strata_kernels.entries import Variant
 from strata_kernels.errors import LaunchError
+from strata_kernels.format.entries import Variant
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._checks import check_apart
 from strata_kernels.ops._rows import divide_up, matrix_pairs

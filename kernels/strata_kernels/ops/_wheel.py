@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 import strata_kernels
-from strata_kernels.discovery import SHIPPED
-from strata_kernels.entries import LeftOut, Variant, label, same, show_values
 from strata_kernels.errors import MissError, UnsupportedError
+from strata_kernels.format.entries import LeftOut, Variant, label, same, show_values
+from strata_kernels.runtime.discovery import SHIPPED
 
 Config = Mapping[str, Any]
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from strata_kernels.entries import Variant
 from strata_kernels.errors import LaunchError
+from strata_kernels.format.entries import Variant
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._rows import divide_up
 from strata_kernels.ops._wheel import Config
@@ -20,7 +20,7 @@ _MIN_SPLIT = 128
 _TMA_MIN_PRODUCTS = 2**35
 
 
-class Plan(NamedTuple):
+class Schedule(NamedTuple):
     kernel: str
     settings: dict[str, Any]
     programs: int = 0
@@ -40,14 +40,14 @@ def plan_for(
     forced: tuple[tuple[str, Any], ...],
     *,
     allow_tma: bool,
-) -> Plan:
+) -> Schedule:
     batch, heads, queries, dim = q_shape
     _, kv_heads, keys, _ = k_shape
     candidates = _candidates(q_shape, keys, dtype, device, allow_tma)
     variant = _wheel.with_config(candidates, dict(forced), device) if forced else candidates[0]
     settings = variant.constants | ({"config": dict(forced)} if forced else {})
     if not q_shape.numel():
-        return Plan(variant.kernel, settings)
+        return Schedule(variant.kernel, settings)
     group, batch_heads, sm_count = heads // kv_heads, batch * kv_heads, _wheel.sm_count(device)
     if max(queries * group, keys) >= _MAX_LENGTH:
         raise LaunchError(f"attention: keys, and queries times the heads of a group, must number below {_MAX_LENGTH}.")
@@ -66,7 +66,9 @@ def plan_for(
     sections = divide_up(batch_heads, divide_up(4 * sm_count, tiles) if causal and splits == 1 else 1)
     diagonal = keys - queries if causal else keys
     sizes = batch_heads, kv_heads, group, queries, keys, diagonal, divide_up(batch_heads, sections)
-    return Plan(variant.kernel, settings, batch_heads * tiles * splits, sizes, splits, split_size, dim // merge["BD"])
+    return Schedule(
+        variant.kernel, settings, batch_heads * tiles * splits, sizes, splits, split_size, dim // merge["BD"]
+    )
 
 
 def _candidates(

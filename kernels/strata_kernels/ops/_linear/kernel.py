@@ -150,7 +150,7 @@ def linear_tma(
     BK: tl.constexpr,
     HALF_BN: tl.constexpr,
 ):
-    """The same product from tensor descriptors, whose edges the copy engine handles. Each program takes several tiles.
+    """The same product from tensor descriptors, whose edges TMA handles. Each program takes several tiles.
 
     The two loops are flattened into one, so that the next tile's loads overlap this tile's store.
     """

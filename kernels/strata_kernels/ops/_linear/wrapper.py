@@ -4,14 +4,14 @@ from typing import Any
 
 import torch
 
-from strata_kernels.descriptors import Descriptor
-from strata_kernels.entries import Variant
 from strata_kernels.errors import LaunchError
+from strata_kernels.format.entries import Variant
 from strata_kernels.ops import _product, _wheel
 from strata_kernels.ops._checks import check_form, check_out, check_tensors
 from strata_kernels.ops._rows import as_matrix, is_describable, matrix_pairs
 from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
 from strata_kernels.ops._wheel import Config
+from strata_kernels.runtime.descriptors import Descriptor
 
 # Encoding descriptors takes the host tens of microseconds, so they serve only work that takes the GPU longer.
 _TMA_MIN_PRODUCTS = 2**36
@@ -96,7 +96,7 @@ def _launch(
 def _choose_variant(x: torch.Tensor, weight: torch.Tensor, out: torch.Tensor, config: Config | None) -> Variant:
     is_huge = x.numel() * weight.shape[0] >= _TMA_MIN_PRODUCTS and min(x.shape[:-1].numel(), len(weight)) >= 256
     with_tma = _wheel.built("linear_tma", x.dtype, x.device) if is_huge or config else ()
-    # Rows of whole 16-byte units, so that the copy engine's last store ends where the row does.
+    # Rows of whole 16-byte units, so that TMA's last store ends where the row does.
     if with_tma and (len(weight) % 8 or not all(map(is_describable, (x, weight, out)))):
         with_tma = ()
     if with_tma and not config:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import torch
 
-from strata_kernels.entries import Variant
 from strata_kernels.errors import LaunchError
+from strata_kernels.format.entries import Variant
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._checks import check_apart, check_form, check_out, check_tensors
 from strata_kernels.ops._rows import as_matrix, divide_up, matrix_pairs

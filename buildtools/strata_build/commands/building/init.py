@@ -1,0 +1,96 @@
+"""Write a strata.toml, a noxfile and a GitHub workflow into a project."""
+
+import argparse
+import json
+import os
+import re
+from importlib import resources
+from pathlib import Path
+
+from strata_build.commands import read_archs
+from strata_build.errors import InputError
+from strata_kernels import __version__
+from strata_kernels.runtime.discovery import canonical_name
+from strata_matrix import cells_for
+
+_SKIPPED_FOLDERS = ("build", "dist", "node_modules", "site-packages", "third_party")
+_EXAMPLE = """
+[triton.add]
+function = "example_kernel:add"
+signature = { x = "*T:16", y = "*T:16", out = "*T:16", n = "i32:16" }
+types = { T = ["fp16", "fp32"] }
+general = true
+configs = [{ BLOCK = 1024 }]
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("project", nargs="?", type=Path, default=Path(), help="default: this folder")
+    parser.add_argument("--name", help="of the wheels; default: the folder's name, with -kernels")
+    parser.add_argument("--arch", action="append", metavar="LIST", help="the archs to publish; default: all")
+
+
+def run(args: argparse.Namespace) -> int:
+    from strata_build.store.files import write_atomically
+
+    folder = args.project
+    if (folder / "strata.toml").exists():
+        raise InputError(f"{folder / 'strata.toml'} exists already. Edit it, or move it away to start afresh.")
+    archs = read_archs(args.arch or ["all"])
+    cells_for(archs)
+    name = _name(args.name, folder)
+    has_triton, cuda_sources = _survey(folder)
+
+    toml = f'format = 1\n\n[cache]\nname = "{name}"\nversion = "0.1.0"\narchs = "{" ".join(map(str, archs))}"\n'
+    requirements = f"nox strata-kernels[build]>={__version__}" + " torch triton" * has_triton
+    files = {
+        "noxfile.py": _template("noxfile.py.in"),
+        ".github/workflows/kernels.yml": _template("kernels.yml").replace("@REQUIREMENTS@", json.dumps(requirements)),
+    }
+    if has_triton:
+        toml += 'launches = ["launches.jsonl"]\n' + 'import-paths = ["src"]\n' * (folder / "src").is_dir()
+        files["launches.jsonl"] = ""
+    if cuda_sources:
+        toml += f"\n[cuda.main]\nsources = {json.dumps(cuda_sources, ensure_ascii=False)}\n"
+    elif not has_triton:
+        toml += _EXAMPLE
+        files["example_kernel.py"] = _template("example_kernel.py.in")
+    files["strata.toml"] = toml
+
+    new = {folder / file: text.encode() for file, text in files.items() if not os.path.lexists(folder / file)}
+    write_atomically(new)
+    for file in files:
+        print(f"{'Wrote' if folder / file in new else 'Kept your own'} {folder / file}")
+    if folder / "noxfile.py" not in new:
+        print("Your noxfile lacks the sessions that the workflow calls. To see them, run init in an empty folder.")
+    print("Next, in the project's folder:")
+    if has_triton:
+        print(f"  strata-build record --arch {archs[0]} --out launches.jsonl -- python WORKLOAD.py")
+    print(f"  strata-build wheel . --arch {archs[0]}")
+    return 0
+
+
+def _template(name: str) -> str:
+    return (resources.files("strata_build") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _name(given: str | None, folder: Path) -> str:
+    if given is None:
+        stem = canonical_name(re.sub(r"[^A-Za-z0-9]", "-", folder.resolve().name)[:80]) or "my"
+        return stem.removesuffix("-kernels") + "-kernels"
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,98}[A-Za-z0-9])?", given):
+        raise InputError(f"{given!r} cannot name a wheel. Use letters, digits and hyphens: myengine-kernels.")
+    return canonical_name(given)
+
+
+def _survey(folder: Path) -> tuple[bool, list[str]]:
+    """Whether the project has Triton kernels, and its CUDA sources that don't need libtorch."""
+    has_triton, sources = False, []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _SKIPPED_FOLDERS)
+        for path in filter(Path.is_file, (Path(parent, name) for name in sorted(names))):
+            if path.suffix == ".py" and not has_triton:
+                has_triton = b"triton.jit" in path.read_bytes()
+            elif path.suffix == ".cu" and not re.search(rb'include\s*[<"](torch|ATen|c10)/', path.read_bytes()):
+                sources.append(path.relative_to(folder).as_posix())
+    return has_triton, sources

@@ -1,0 +1,57 @@
+"""Compile a project's kernels, and write a wheel for each cell."""
+
+import argparse
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from strata_build.commands import cuda_major, positive, read_archs
+from strata_build.errors import InputError
+from strata_build.execution.processes import DEFAULT_TIME_LIMIT
+from strata_matrix import cells_for
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("project", nargs="?", type=Path, help="a folder with a strata.toml; default: our own kernels")
+    parser.add_argument("--arch", action="append", required=True, metavar="LIST", help="sm75, '7.5;8.6', Turing, all")
+    parser.add_argument("--cuda", type=cuda_major, metavar="N", help="only this CUDA major; default: each")
+    parser.add_argument("--out", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
+    parser.add_argument("--jobs", type=positive, metavar="N", help="compilers at once; default: what the machine holds")
+    parser.add_argument(
+        "--timeout",
+        type=positive,
+        default=DEFAULT_TIME_LIMIT,
+        metavar="SECONDS",
+        help="for each compile; default: %(default)s",
+    )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run the Triton jobs on this Dask cluster")
+    parser.add_argument("--all-configs", action="store_true", help="keep every config that fits, for `tune`")
+    parser.add_argument("--json", action="store_true")
+
+
+def run(args: argparse.Namespace) -> int:
+    everything = " ".join(args.arch).strip().lower() == "all"
+    asked = cells_for(read_archs(args.arch), None if everything else args.cuda)
+    cells_for((), args.cuda)
+    if args.project and not args.project.exists() and args.project.name.lower().lstrip("sm_")[:1].isdigit():
+        raise InputError(f"There is no project {args.project}. To name several archs, join them with commas.")
+
+    from strata_build.build import build_wheels
+    from strata_build.project import SHIPPED_PROJECT, read_project
+
+    project = read_project(args.project or SHIPPED_PROJECT)
+    cells = [cell for cell in asked if cell in project.cells and args.cuda in (None, cell.cuda.major)]
+    unpublished = [cell for cell in asked if not any(cell.arch == built.arch for built in cells)]
+    if not cells or (unpublished and not everything):
+        raise project.error(
+            "cache", f"`archs` or `cuda` leaves {unpublished[0]} out. Add it there, or don't ask for it."
+        )
+    if args.all_configs:
+        project = replace(project, all_configs=True)
+    built = build_wheels(project, cells, args.out, jobs=args.jobs, time_limit=args.timeout, scheduler=args.scheduler)
+    for warning in built.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    wheels = list(map(str, built.wheels))
+    print(json.dumps({"format": 1, **vars(built), "wheels": wheels}, indent=2) if args.json else "\n".join(wheels))
+    return 0

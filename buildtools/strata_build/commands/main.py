@@ -1,0 +1,54 @@
+"""The strata-build command. Exit 0: fine. 1: the build failed, or the answer is no. 2: the input is wrong."""
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+from strata_build.errors import BuildError, InputError
+from strata_kernels import StrataError, __version__
+from strata_matrix import MatrixError
+
+_GROUPS = {
+    "building": ("matrix", "init", "wheel", "runtime", "prune"),
+    "running": ("record", "tune"),
+    "releasing": ("report", "check-set", "index"),
+}
+COMMANDS = {name: f"{group}.{name.replace('-', '_')}" for group, names in _GROUPS.items() for name in names}
+_BUILD_EXTRA = ("filelock", "jinja2", "jsonschema", "packaging", "psutil")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="strata-build", description="Builds GPU kernels into per-arch wheels.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, place in COMMANDS.items():
+        module = importlib.import_module(f"strata_build.commands.{place}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    # A CI runner's cancel then cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return int(args.run(args))
+    except (InputError, MatrixError) as error:
+        return _fail(error, 2)
+    except (BuildError, StrataError, OSError) as error:
+        return _fail(error, 1)
+    except ModuleNotFoundError as error:
+        if error.name not in _BUILD_EXTRA:
+            raise
+        return _fail(f'strata-build needs {error.name}. Run: pip install "strata-kernels[build]"', 2)
+    except KeyboardInterrupt:
+        return _fail("Stopped. The work that was finished is kept.", 130)
+
+
+def _fail(error: object, status: int) -> int:
+    print(f"error: {error}", file=sys.stderr)
+    return status

@@ -1,0 +1,43 @@
+"""Check that a folder of wheels is one whole release, fit to publish."""
+
+import argparse
+import json
+from pathlib import Path
+
+from strata_build.errors import InputError
+from strata_build.execution.sizes import parse_size, show_size
+from strata_kernels.audit.text import counted, printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL_OR_DIR")
+    parser.add_argument(
+        "--max-size", type=parse_size, default="100MB", metavar="SIZE", help="for each wheel; default: %(default)s"
+    )
+    parser.add_argument("--release", metavar="VERSION", help="the version that all must have, such as the tag v1.2.0")
+    parser.add_argument("--json", action="store_true")
+
+
+def run(args: argparse.Namespace) -> int:
+    from packaging.version import InvalidVersion, Version
+
+    from strata_build.release.set_check import check_set
+    from strata_build.release.wheel_files import find_wheels
+
+    try:
+        version = None if args.release is None else Version(args.release)
+    except InvalidVersion:
+        raise InputError(f"--release {args.release!r} is not a version. Write it as 1.2.0 or v1.2.0.") from None
+    wheels = find_wheels(args.wheels)
+    result = check_set(wheels, max_size=args.max_size, version=version)
+    if args.json:
+        files = [{"file": str(wheel), "size": wheel.size, "sha256": wheel.sha256} for wheel in wheels]
+        print(json.dumps({"format": 1, "ok": not result.problems, **vars(result), "wheels": files}, indent=2))
+    elif result.problems:
+        print(f"Not fit to publish, for {counted(len(result.problems), 'reason')}:")
+        print("\n".join(f"- {printable(problem)}" for problem in result.problems))
+    else:
+        names = ", ".join(f"{name} {version}" for name, version in result.projects.items())
+        largest = show_size(max(wheel.size for wheel in wheels))
+        print(f"{names} is whole: {counted(len(wheels), 'wheel')}, the largest {largest} of {show_size(args.max_size)}")
+    return 1 if result.problems else 0

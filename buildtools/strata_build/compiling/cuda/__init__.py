@@ -1,0 +1,1 @@
+"""From CUDA sources to a shared library."""

@@ -1,0 +1,1 @@
+"""From a Triton kernel to a cubin."""

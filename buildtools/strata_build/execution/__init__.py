@@ -1,0 +1,1 @@
+"""Running work: child processes, the machine's limits, progress and Dask."""

@@ -1,1 +1,0 @@
-"""Running a workload, and writing down the kernels that it launches."""

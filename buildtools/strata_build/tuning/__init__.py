@@ -1,1 +1,0 @@
-"""Timing the configs of a cache on a real GPU."""

@@ -1,0 +1,82 @@
+"""The recorder, inside each process of a workload."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+from strata_kernels.format.signature import NotAValueError, canonical, function_reference
+from strata_kernels.interop.capture import (
+    append_launch,
+    bind,
+    describe_autotuned,
+    describe_launch,
+    diversion,
+    diverted,
+    pruned_configs,
+    run_config,
+)
+from strata_kernels.interop.cpu_as_cuda import pretend_cuda
+from strata_kernels.interop.device_queries import Card, answer_as, truthfully
+from strata_kernels.interop.import_hooks import when_imported
+from strata_kernels.interop.source import unwrap
+
+LAUNCHES, REFUSALS, READ_SM_COUNT = "launches.jsonl", "refusals.txt", "read-sm-count"
+
+
+def install(folder: str, card: list[Any], on_gpu: bool) -> None:
+    recorder = _Recorder(folder, Card(*card), on_gpu)
+    if not on_gpu:
+        when_imported("torch", pretend_cuda)
+    answer_as(recorder.card, functools.cache(lambda: recorder.note(READ_SM_COUNT, "")))
+    when_imported("triton", recorder.intercept)
+
+
+class _Recorder:
+    def __init__(self, folder: str, card: Card, on_gpu: bool) -> None:
+        self.folder, self.card, self.on_gpu = folder, card, on_gpu
+        self.seen: set[str] = set()
+
+    def note(self, file: str, text: str) -> None:
+        with open(os.path.join(self.folder, file), "ab", buffering=0) as notes:
+            notes.write(f"{text}\n".encode())
+
+    def record(self, kernel: Any, describe: Callable[[], dict[str, Any]]) -> None:
+        """Written at once, so that a process that crashes or is killed loses nothing."""
+        try:
+            launch = describe()
+        except NotAValueError as error:
+            if self._is_new(refusal := f"{function_reference(kernel)} cannot be recorded: {error}."):
+                self.note(REFUSALS, refusal)
+            return
+        if self._is_new(canonical(launch)):
+            append_launch(os.path.join(self.folder, LAUNCHES), launch, f"sm{self.card.number}")
+
+    def _is_new(self, text: str) -> bool:
+        count = len(self.seen)
+        self.seen.add(text)
+        return len(self.seen) > count
+
+    def intercept(self, triton: Any) -> None:
+        triton_run, triton_tune = triton.JITFunction.run, triton.runtime.Autotuner.run
+
+        def launch(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+            with truthfully():
+                return triton_run(kernel, *args, **kwargs) if self.on_gpu else None
+
+        def run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if sink := diversion.sink:
+                return sink(kernel, *args, **kwargs)
+            self.record(kernel, lambda: describe_launch(kernel, bind(kernel, args, kwargs)))
+            return launch(kernel, *args, **kwargs)
+
+        def tune(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+            self.record(unwrap(tuner), lambda: describe_autotuned(tuner, args, kwargs))
+            with diverted(launch), truthfully() if self.on_gpu else contextlib.nullcontext():
+                if self.on_gpu:
+                    return triton_tune(tuner, *args, **kwargs)
+                tuner.best_config = pruned_configs(tuner, args, kwargs)[0]
+                return run_config(tuner, tuner.best_config, args, kwargs)
+
+        triton.JITFunction.run, triton.runtime.Autotuner.run = run, tune

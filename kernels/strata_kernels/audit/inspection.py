@@ -1,0 +1,89 @@
+"""Checks a cache's files against its manifest and its arch's limits: the evidence level "inspected"."""
+
+import os
+
+from strata_kernels.binary import BinaryError, read_binary
+from strata_kernels.errors import CacheError
+from strata_kernels.format.entries import Library, Variant
+from strata_kernels.format.manifest import FILE_NAME, Manifest
+from strata_matrix import Arch, Target
+
+MAX_THREADS = 1024
+REGISTERS_PER_BLOCK = 65536
+
+
+def why_too_large(arch: Arch, *, shared: int, threads: int = 0, registers: int = 0, columns: int = 0) -> str | None:
+    """The first of an arch's limits that a launch would exceed."""
+    if shared > arch.shared_limit:
+        return f"needs {shared} bytes of shared memory, and the limit is {arch.shared_limit}"
+    if columns > arch.tensor_memory_columns:
+        return f"needs {columns} columns of tensor memory, and the limit is {arch.tensor_memory_columns}"
+    if threads > MAX_THREADS:
+        return f"needs {threads} threads a block, and the limit is {MAX_THREADS}"
+    # Registers are handed out in eights.
+    if -(-registers // 8) * 8 * threads > REGISTERS_PER_BLOCK:
+        return f"needs {registers} registers for each of {threads} threads, and a block has {REGISTERS_PER_BLOCK}"
+    return None
+
+
+def why_wrong_target(path: str | os.PathLike[str], target: str, kinds: set[str]) -> str | None:
+    """How a binary differs from one that holds these kinds of image for this target, and nothing else."""
+    try:
+        held = {(image.kind, image.target) for image in read_binary(path).images}
+    except BinaryError as error:
+        return f"cannot be read: {error}"
+    if held == {(kind, Target.parse(target)) for kind in kinds}:
+        return None
+    listed = ", ".join(f"{kind} for {found}" for kind, found in sorted(held)) or "no GPU code"
+    return f"holds {listed}, and should hold {' and '.join(sorted(kinds)) or 'nothing'} for {target} alone"
+
+
+def inspect_cell(folder: str | os.PathLike[str]) -> list[str]:
+    """Every problem with the cache in this folder."""
+    try:
+        manifest = Manifest(folder)
+        manifest.kernels(), manifest.left_out()
+        images: list[Variant | Library] = [*manifest.variants()]
+        images += [library for library in manifest.libraries() if not library.left_out]
+    except CacheError as error:
+        return [str(error)]
+    problems = [problem for image in images for problem in _inspect_image(manifest, image)]
+    listed = {FILE_NAME, *(file for image in images for file, _, _ in _files(image))}
+    for parent, _, names in os.walk(manifest.folder):
+        found = (os.path.relpath(os.path.join(parent, name), manifest.folder) for name in sorted(names))
+        problems += [f"{file} is not in the manifest" for file in found if file not in listed]
+    return problems
+
+
+def _files(image: Variant | Library) -> list[tuple[str, str, set[str]]]:
+    if isinstance(image, Library):
+        return [(image.file, image.sha256, {"cubin", "ptx"} if image.registers else set())]
+    return [(image.cubin, image.sha256, {"cubin"}), (image.ptx, image.ptx_sha256, {"ptx"})]
+
+
+def _inspect_image(manifest: Manifest, image: Variant | Library) -> list[str]:
+    arch, problems = manifest.cell.arch, []
+    if Target.parse(image.target).number != arch.number:
+        problems.append(f"{image.label} is for {image.target}, in the wheel for {arch}")
+    if isinstance(image, Variant):
+        excess = why_too_large(
+            arch,
+            shared=image.shared + image.static_shared,
+            threads=image.threads,
+            registers=image.registers,
+            columns=image.tensor_memory,
+        )
+    else:
+        excess = why_too_large(arch, shared=image.static_shared)
+    if excess:
+        problems.append(f"{image.label} {excess}")
+    for file, sha256, kinds in _files(image):
+        try:
+            manifest.read(file, sha256)
+        except CacheError as error:
+            problems.append(str(error))
+            continue
+        # A library of host code alone has no image to check.
+        if kinds and (wrong := why_wrong_target(os.path.join(manifest.folder, file), image.target, kinds)):
+            problems.append(f"{file} {wrong}")
+    return problems

@@ -1,0 +1,1 @@
+"""Finds the binaries of a wheel, a folder or an installed package."""

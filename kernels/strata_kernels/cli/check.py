@@ -1,0 +1,68 @@
+"""`strata-kernels check`: runs every shipped op against its reference, and prints a table for a bug report."""
+
+import argparse
+import importlib.util
+import json
+import platform
+from typing import Any
+
+import strata_kernels
+from strata_kernels.errors import StrataError
+from strata_kernels.runtime.discovery import SHIPPED
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", type=int, default=0, metavar="N", help="the GPU, in CUDA's order (default: 0)")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    report = _report(args.device)
+    print(json.dumps(report, indent=2) if args.json else _text(report))
+    return 0 if report["passed"] else 1
+
+
+def _report(ordinal: int) -> dict[str, Any]:
+    if not importlib.util.find_spec("torch"):
+        raise StrataError("The ops work on torch tensors, and torch is not installed. Run: pip install torch")
+    # torch comes first: the choice of cell follows the cudart that it loads.
+    import torch
+
+    from strata_kernels.ops._self_check import run_cases
+
+    selection = strata_kernels.load(SHIPPED).selection(ordinal)
+    if not torch.cuda.is_available():
+        raise StrataError(f"torch {torch.__version__} cannot use {selection.device}. Run: strata-kernels doctor")
+    with torch.cuda.device(ordinal), torch.inference_mode():
+        results = sorted(run_cases(torch.device("cuda", ordinal)), key=lambda result: result.op)
+    return {
+        "format": 1,
+        "passed": not any(result.problem for result in results),
+        "version": strata_kernels.__version__,
+        "cell": selection.cell.name,
+        "level": selection.level,
+        "gpu": str(selection.device),
+        "driver": str(selection.driver),
+        "torch": str(torch.__version__),
+        "python": platform.python_version(),
+        "results": [result._asdict() for result in results],
+    }
+
+
+def _text(report: dict[str, Any]) -> str:
+    rows = [("op", "case", "dtype", "error", "limit", "time, us", "evidence")]
+    for result in report["results"]:
+        error = "-" if result["error"] is None else f"{result['error']:.1e}"
+        time = "-" if result["microseconds"] is None else f"{result['microseconds']:.1f}"
+        evidence = "FAILED" if result["problem"] else report["level"]
+        rows.append((result["op"], result["case"], result["dtype"], error, f"{result['limit']:.1e}", time, evidence))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
+    table.insert(1, f"|{'|'.join('-' * (width + 2) for width in widths)}|")
+
+    failures = ["{op} {case} {dtype}: {problem}".format(**result) for result in report["results"] if result["problem"]]
+    notes = [f"{len(report['results']) - len(failures)} of {len(report['results'])} cases passed.", *failures]
+    if report["level"] == "replayed":
+        notes.append(f"This GPU ran the PTX of {report['cell']}, so the times are not those of that arch.")
+    heading = "strata-kernels {version}, {cell}, on {gpu}\ndriver for CUDA {driver}, torch {torch}, Python {python}"
+    return "\n".join([heading.format(**report), "", *table, "", *notes])

@@ -1,0 +1,1 @@
+"""What a cache wheel holds: the manifest, its rows, and how types and constants are spelt."""

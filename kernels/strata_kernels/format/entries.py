@@ -1,0 +1,122 @@
+"""What a manifest holds: kernels, their variants, CUDA libraries, and what was left out."""
+
+import hashlib
+import re
+from typing import Any, NamedTuple
+
+from strata_kernels.format.signature import Spec, canonical, without_hints
+
+# Triton's launch options that we support, with the values that they have when a call leaves them out.
+OPTIONS: dict[str, Any] = {
+    "num_warps": 4,
+    "num_stages": 3,
+    "num_ctas": 1,
+    "maxnreg": None,
+    "enable_fp_fusion": True,
+    "enable_reflect_ftz": True,
+    "launch_pdl": False,
+    "launch_cooperative_grid": False,
+    "debug": False,
+}
+
+
+def label(name: str, values: dict[str, Any]) -> str:
+    """`matmul[T=fp16, TRANSPOSE=False]`"""
+    return f"{name}[{show_values(values)}]" if values else name
+
+
+def show_values(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={show(value)}" for name, value in values.items())
+
+
+def show(encoded: Any) -> str:
+    if isinstance(encoded, list):
+        return f"({', '.join(map(show, encoded))})"
+    return show(next(iter(encoded.values()), "")) if isinstance(encoded, dict) else str(encoded)
+
+
+def same(left: Any, right: Any) -> bool:
+    """Equal as constants, which 1 and True are not."""
+    if type(left) is not type(right):
+        return False
+    return canonical(left) == canonical(right) if isinstance(left, list | dict | float) else bool(left == right)
+
+
+def tuning_id(kernel: str, constants: dict[str, Any], signature: dict[str, Spec], key: dict[str, Any]) -> str:
+    """Names the launches that share a best config. Hints and descriptors' blocks don't count."""
+    types = re.sub(r"\[[\d,]*\]>", ">", canonical({name: without_hints(spec) for name, spec in signature.items()}))
+    return hashlib.sha256(canonical([kernel, constants, types, key]).encode()).hexdigest()[:16]
+
+
+class KernelEntry(NamedTuple):
+    name: str
+    function: str
+    parameters: list[str]
+    constexprs: list[str]
+    selectors: list[str]  # the constexprs that a caller gives; the others come from the config
+    untyped: list[str]  # scalars whose type follows their value
+    defaults: dict[str, Any]
+    left_out: str | None  # why the whole kernel is absent from this cell
+
+
+class Variant(NamedTuple):
+    kernel: str
+    label: str
+    signature: dict[str, Spec]
+    constants: dict[str, Any]
+    config: dict[str, Any]  # tile sizes and launch options
+    general: bool
+    tuned_for: list[str]  # the launches, by tuning id, for which this config was the fastest
+    source: str  # the identity of the kernel's exported source
+    entry: str
+    cubin: str
+    sha256: str
+    ptx: str
+    ptx_sha256: str
+    target: str
+    compiler: str
+    driver_floor: str
+    ptx_driver_floor: str
+    threads: int
+    shared: int
+    static_shared: int
+    tensor_memory: int
+    registers: int
+    spills: int
+    tensor_cores: bool
+    hidden_parameters: int
+    scratch: list[int]  # bytes of global scratch for each block, and their alignment
+    descriptors: list[dict[str, Any]]  # how to encode each descriptor for TMA, from sm90 up
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return OPTIONS | self.constants | self.config
+
+
+class LeftOut(NamedTuple):
+    kernel: str
+    label: str
+    signature: dict[str, Spec]
+    constants: dict[str, Any]
+    reason: str
+
+
+class Library(NamedTuple):
+    name: str
+    label: str
+    defines: dict[str, Any]
+    left_out: str | None = None
+    file: str = ""
+    sha256: str = ""
+    target: str = ""
+    compiler: str = ""
+    driver_floor: str = ""
+    ptx_driver_floor: str = ""
+    cudart_floor: str = ""
+    needed: tuple[str, ...] = ()  # sonames, beyond the C library's own
+    packaged: tuple[tuple[str, str], ...] = ()  # needed libraries that a Python package holds: (package, path)
+    # The largest over its kernels. Dynamic shared memory is asked for at launch, and cannot be seen.
+    static_shared: int = 0
+    registers: int = 0
+    spills: int = 0
+    tensor_cores: bool = False

@@ -1,0 +1,218 @@
+"""A cache's manifest.json, read and written.
+
+It is plain JSON, laid out so that a launch reads only the lines that it needs: a header on the first line, then
+sections of one row a line, sorted by key and found by bisection. Start-up therefore costs the same for any number of
+variants. Each line ends with its own checksum.
+"""
+
+import hashlib
+import json
+import mmap
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from strata_kernels.errors import CacheError
+from strata_kernels.format.entries import KernelEntry, LeftOut, Library, Variant
+from strata_kernels.format.signature import canonical
+from strata_matrix import Cell, find_cell
+
+FORMAT = 1
+FILE_NAME = "manifest.json"
+_START = b'{"format":'
+_CHECKSUM = b',"crc":"%08x"}'
+_CHECKSUM_SIZE = len(_CHECKSUM % 0)
+_Row = TypeVar("_Row", KernelEntry, Variant, LeftOut, Library)
+
+
+def group_key(kernel: KernelEntry, constants: dict[str, Any]) -> str:
+    """The key shared by the variants that these constants select."""
+    selected = canonical([constants.get(name) for name in kernel.selectors])
+    return f"{kernel.name}/{zlib.crc32(selected.encode()):08x}"
+
+
+class Manifest:
+    """One cell's cache, in a folder. Every method raises CacheError if what it reads is damaged."""
+
+    project: str
+    version: str
+    cell: Cell
+    toolchain: dict[str, str]
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = os.fspath(folder)
+        try:
+            with open(os.path.join(self.folder, FILE_NAME), "rb") as file:
+                self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._body = self._data.find(b"\n") + 1
+            first, _, rest = self._data[: self._body].partition(b',"cache":')
+            if not first.startswith(_START):
+                raise ValueError("it does not start as a manifest does")
+            self.format = int(first[len(_START) :])
+            if self.format != FORMAT:
+                raise CacheError(
+                    f"{self.folder} has manifest format {self.format}, and this strata-kernels reads format {FORMAT}. "
+                    "Run: pip install --upgrade strata-kernels"
+                )
+            header = _parse_line(rest)
+            if len(self._data) != self._body + header["size"]:
+                raise ValueError("it has the wrong length")
+            self.project, self.version, self.toolchain = header["project"], header["version"], header["toolchain"]
+            self._sections: dict[str, list[int]] = header["sections"]
+            if not all(0 <= start <= end <= header["size"] for start, end in self._sections.values()):
+                raise ValueError("a section lies outside the file")
+            cell = find_cell(header["cell"])
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise self._damaged(FILE_NAME, error) from error
+        if not cell:
+            raise CacheError(
+                f"{self.folder} is for {header['cell']}, a cell newer than this strata-kernels. "
+                "Run: pip install --upgrade strata-kernels"
+            )
+        self.cell = cell
+
+    def kernel(self, name: str) -> KernelEntry | None:
+        return next(iter(self._find(KernelEntry, "kernels", name)), None)
+
+    def kernels(self) -> list[KernelEntry]:
+        return self._find(KernelEntry, "kernels", "", prefix=True)
+
+    def kernels_of(self, function: str) -> list[KernelEntry]:
+        """The kernels built from the function `module:name`."""
+        names = [row.get("kernel", "") for row in self._rows("functions", function, prefix=False)]
+        return [kernel for name in names if (kernel := self.kernel(name))]
+
+    def variants(self, kernel: str | None = None) -> list[Variant]:
+        return self._find(Variant, "variants", f"{kernel}/" if kernel else "", prefix=True)
+
+    def group(self, kernel: KernelEntry, constants: dict[str, Any]) -> list[Variant]:
+        return self._find(Variant, "variants", group_key(kernel, constants))
+
+    def left_out(self, kernel: str | None = None) -> list[LeftOut]:
+        return self._find(LeftOut, "left_out", f"{kernel}/" if kernel else "", prefix=True)
+
+    def libraries(self, name: str | None = None) -> list[Library]:
+        return self._find(Library, "libraries", name or "", prefix=name is None)
+
+    def read(self, file: str, sha256: str) -> bytes:
+        """An image's bytes, checked against its hash."""
+        try:
+            with open(os.path.join(self.folder, file), "rb") as image:
+                data = image.read()
+        except OSError as error:
+            raise self._damaged(file, error.strerror) from error
+        if hashlib.sha256(data).hexdigest() != sha256:
+            raise self._damaged(file, "it does not match its hash")
+        return data
+
+    def _damaged(self, file: str, cause: object) -> CacheError:
+        parent, cell = os.path.split(os.path.abspath(self.folder))
+        wheel = f"{os.path.basename(parent)}-{cell}".replace("_", "-")
+        pin = f"=={self.version}" if hasattr(self, "version") else ""
+        return CacheError(
+            f"{os.path.join(self.folder, file)} is damaged: {cause}. "
+            f'Run: pip install --force-reinstall --no-deps "{wheel}{pin}"'
+        )
+
+    def _find(self, kind: type[_Row], section: str, key: str, *, prefix: bool = False) -> list[_Row]:
+        # Fields that a later release adds to a row are passed over.
+        rows = self._rows(section, key, prefix=prefix)
+        try:
+            return [kind._make([row[field] for field in kind._fields]) for row in rows]
+        except KeyError as error:
+            raise self._damaged(FILE_NAME, f"a row lacks {error}") from error
+
+    def _rows(self, section: str, key: str, *, prefix: bool) -> list[dict[str, Any]]:
+        wanted = _row_start(key)[: -1 if prefix else None]
+        try:
+            start, end = (self._body + offset for offset in self._sections[section])
+            lines = self._lines_from(self._first_at_least(wanted, start, end), end)
+            rows = []
+            for line in lines:
+                # The line after the last match is checked too, in case damage to its key ended the run early.
+                row = _parse_line(line)
+                if not line.startswith(wanted):
+                    break
+                rows.append(row)
+        except (ValueError, KeyError, TypeError) as error:
+            raise self._damaged(FILE_NAME, error) from error
+        return rows
+
+    def _first_at_least(self, wanted: bytes, low: int, high: int) -> int:
+        while low < high:
+            line = max(low, self._data.rfind(b"\n", low, (low + high) // 2) + 1)
+            if self._data[line : line + len(wanted)] < wanted:
+                low = _verified_end(self._data, line, high)
+            else:
+                high = line
+        return low
+
+    def _lines_from(self, position: int, end: int) -> Iterator[bytes]:
+        while position < end:
+            following = self._data.find(b"\n", position, end) + 1 or end
+            yield self._data[position:following]
+            position = following
+
+
+def _verified_end(data: mmap.mmap, line: int, limit: int) -> int:
+    """Where a line ends. A damaged key would send the bisection past rows that exist, so the line is checked."""
+    end = data.find(b"\n", line, limit) + 1 or limit
+    _checked(data[line:end])
+    return end
+
+
+def _checked(line: bytes) -> bytes:
+    text = line.rstrip(b",\n")
+    if text[-_CHECKSUM_SIZE:] != _CHECKSUM % zlib.crc32(text[:-_CHECKSUM_SIZE]):
+        raise ValueError("a line does not match its checksum")
+    return text
+
+
+def _parse_line(line: bytes) -> dict[str, Any]:
+    row: dict[str, Any] = json.loads(_checked(line).decode())
+    return row
+
+
+def _row_start(key: str) -> bytes:
+    return b'{"key":' + json.dumps(key).encode()
+
+
+def _line(row: dict[str, Any]) -> bytes:
+    text = json.dumps(row, separators=(",", ":"), allow_nan=False).encode()[:-1]
+    return text + _CHECKSUM % zlib.crc32(text)
+
+
+def write_manifest(
+    project: str,
+    version: str,
+    cell: Cell,
+    toolchain: dict[str, str],
+    kernels: Iterable[KernelEntry] = (),
+    variants: Iterable[Variant] = (),
+    left_out: Iterable[LeftOut] = (),
+    libraries: Iterable[Library] = (),
+) -> bytes:
+    """The file's bytes. Variants of one group keep their order, which breaks ties at launch."""
+    by_name = {kernel.name: kernel for kernel in kernels}
+
+    def grouped(rows: Iterable[Variant | LeftOut]) -> list[dict[str, Any]]:
+        return [{"key": group_key(by_name[row.kernel], row.constants), **row._asdict()} for row in rows]
+
+    sections: dict[str, list[dict[str, Any]]] = {
+        "kernels": [{"key": name, **kernel._asdict()} for name, kernel in by_name.items()],
+        "functions": [{"key": kernel.function, "kernel": name} for name, kernel in by_name.items()],
+        "variants": grouped(variants),
+        "left_out": grouped(left_out),
+        "libraries": [{"key": library.name, **library._asdict()} for library in libraries],
+    }
+    body, offsets = b"", {}
+    for name, rows in sections.items():
+        lines = b",\n".join(map(_line, sorted(rows, key=lambda row: _row_start(row["key"]))))
+        body += (b"],\n" if body else b"") + f'"{name}":[\n'.encode()
+        start = len(body)
+        body += lines + b"\n" * bool(lines)
+        offsets[name] = [start, len(body)]
+    body += b"]}\n"
+    header = {"project": project, "version": version, "cell": cell.name, "toolchain": toolchain}
+    return b'%s%d,"cache":%s,\n%s' % (_START, FORMAT, _line(header | {"sections": offsets, "size": len(body)}), body)

@@ -1,0 +1,214 @@
+"""Argument types and constants as the manifest spells them, and which Python values each accepts.
+
+A spec is a type with an optional hint (`*fp16:16`, `i32:1`, `fp32`, `none`, `tensordesc<fp16[64,64]>`), a list of specs
+for a tuple, or `{"const": value}` for a string or function that Triton folds in although it is no `constexpr`.
+"""
+
+import json
+import math
+import os
+import sys
+from typing import Any
+
+Spec = str | list[Any] | dict[str, Any]
+
+MISSING: Any = object()  # an argument that was not given
+ANY_DEVICE, NOT_ON_GPU = -1, -2
+_SEQUENCES = (list, tuple)
+
+# Each scalar type with its code in the launcher's layouts.
+FLOATS = {"fp16": "e", "bf16": "E", "fp32": "f", "fp64": "d"}
+INTEGERS = {"u1": "?", "i8": "b", "u8": "B", "i16": "h", "u16": "H", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
+# Element types, by torch's names and by Triton's long ones.
+ELEMENTS = {
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "float32": "fp32",
+    "float64": "fp64",
+    "float8_e4m3fn": "fp8e4nv",
+    "float8_e5m2": "fp8e5",
+    "fp8e4b15": "fp8e4b15",
+    "bool": "u1",
+    "int1": "u1",
+    **{f"{sign}int{bits}": f"{sign or 'i'}{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
+
+
+class NotAValueError(TypeError):
+    """A Python object that no kernel argument or constant can hold."""
+
+
+def canonical(encoded: Any) -> str:
+    """Text that is equal only for equal values: 1, 1.0 and True all differ."""
+    return _ENCODER.encode(encoded)
+
+
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+
+
+def function_reference(function: Any) -> str:
+    """`module:name` of a jitted function. A script's kernels are named as they would be if it were imported."""
+    module = function.__module__
+    if module in ("__main__", "__mp_main__"):
+        main = sys.modules[module]
+        spec = getattr(main, "__spec__", None)
+        module = spec.name if spec else os.path.splitext(os.path.basename(getattr(main, "__file__", "")))[0]
+    return f"{module}:{function.fn.__qualname__}"
+
+
+def triton_kind(value: object) -> str | None:
+    """Which of Triton's classes a value belongs to, found without importing Triton."""
+    for kind in type(value).__mro__:
+        if kind.__module__.startswith("triton.") and kind.__name__ in _TRITON_KINDS:
+            return kind.__name__
+    return None
+
+
+_TRITON_KINDS = ("constexpr", "dtype", "JITFunction", "ConstexprFunction", "KernelInterface")
+
+
+def encode_constant(value: Any) -> Any:
+    """A constant as JSON."""
+    if value is None or type(value) in (bool, int, str):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else {"float": str(float(value))}
+    if isinstance(value, tuple | list) and not hasattr(value, "_fields"):
+        return [encode_constant(item) for item in value]
+    kind = triton_kind(value)
+    if kind == "constexpr":
+        return encode_constant(value.value)
+    if kind == "dtype" and type(value).__name__ == "dtype":
+        return {"dtype": value.name}
+    if kind in ("JITFunction", "ConstexprFunction"):
+        return {"function": function_reference(value)}
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    raise NotAValueError(f"a {type(value).__module__}.{type(value).__qualname__}")
+
+
+def element_of(tensor: Any) -> str:
+    name = str(tensor.dtype).removeprefix("torch.")
+    return ELEMENTS.get(name, name)
+
+
+def is_descriptor(value: object) -> bool:
+    return hasattr(value, "block_shape") and hasattr(value, "base")
+
+
+def spec_of(value: Any) -> Spec:
+    """The most specialised spec that accepts this value: the one that Triton's JIT would compile."""
+    if hasattr(value, "data_ptr"):
+        if element_of(value) not in ELEMENTS.values():
+            raise NotAValueError(f"a tensor of {element_of(value)}, which Triton has no type for")
+        return f"*{element_of(value)}{'' if _address(value) % 16 else ':16'}"
+    if value is None:
+        return "none"
+    if isinstance(value, bool):
+        return "u1"
+    if isinstance(value, int):
+        if not (width := next((name for name in ("i32", "i64", "u64") if _fits(name, value)), None)):
+            raise NotAValueError(f"{value}, which is beyond 64 bits")
+        return width + (":1" if value == 1 else "" if value % 16 else ":16")
+    if isinstance(value, float):
+        return "fp32"
+    if isinstance(value, tuple) and not hasattr(value, "_fields"):
+        return [spec_of(item) for item in value]
+    if is_descriptor(value):
+        return f"tensordesc<{element_of(value.base)}[{','.join(map(str, value.block_shape or ()))}]>"
+    if isinstance(value, list):
+        raise NotAValueError("a list, where a tuple is needed")
+    return {"const": encode_constant(value)}
+
+
+def accepts(spec: Spec, value: Any, *, typed: bool = True) -> bool:
+    """Whether an image compiled for `spec` is right for this value.
+
+    Where the parameter is not `typed`, a scalar's type follows its value as in Triton, so 2 is not a float.
+    """
+    if isinstance(spec, list):
+        same_length = isinstance(value, tuple) and len(value) == len(spec)
+        return same_length and all(accepts(*pair, typed=typed) for pair in zip(spec, value, strict=True))
+    if isinstance(spec, dict):
+        return canonical(spec) == canonical(spec_of(value))
+    kind, _, hint = spec.partition(":")
+    if kind[0] == "*":
+        return hasattr(value, "data_ptr") and element_of(value) == kind[1:] and not (hint and _address(value) % 16)
+    if kind in INTEGERS:
+        if not isinstance(value, int) or not (typed or isinstance(value, bool) == (kind == "u1")):
+            return False
+        return _fits(kind, value) and (not hint or (value == 1 if hint == "1" else value % 16 == 0))
+    if kind in FLOATS:
+        return isinstance(value, float) or (typed and isinstance(value, int))
+    if kind == "none":
+        return value is None
+    if not is_descriptor(value):
+        return False
+    # Ours leave the block shape to the chosen config.
+    return spec == spec_of(value) if value.block_shape else spec.startswith(f"tensordesc<{element_of(value.base)}[")
+
+
+def leaves(spec: Any) -> list[Any]:
+    """The items of a spec or a value, with tuples flattened."""
+    return [leaf for item in spec for leaf in leaves(item)] if isinstance(spec, _SEQUENCES) else [spec]
+
+
+def descriptor_rank(spec: Spec) -> int:
+    return spec.count(",") + 1 if isinstance(spec, str) and spec.startswith("tensordesc") else 0
+
+
+def parameter_layout(spec: Spec, tensor_maps: bool) -> str:
+    """The launcher's code for each parameter that one value becomes. "-" is a value that the compiler folded in."""
+    if not isinstance(spec, str) or spec == "none" or spec.endswith(":1"):
+        return "-"
+    if rank := descriptor_rank(spec):
+        # A tensor map, or without TMA its pointer, geometry and two flags; then its shape and strides.
+        return ("M" if tensor_maps else "P" + "qq" * rank + "??") + "i" * rank + "q" * rank
+    kind = spec.partition(":")[0]
+    return "P" if kind[0] == "*" else INTEGERS.get(kind) or FLOATS[kind]
+
+
+def without_hints(spec: Spec) -> Spec:
+    if isinstance(spec, list):
+        return [without_hints(item) for item in spec]
+    return spec.partition(":")[0] if isinstance(spec, str) else spec
+
+
+def device_of(value: Any) -> int:
+    """The GPU that a tensor or descriptor is on. Pinned host memory suits any, and so does a scalar."""
+    while not hasattr(value, "is_cuda") and hasattr(value, "base"):
+        value = value.base
+    if not hasattr(value, "data_ptr"):
+        return ANY_DEVICE
+    if getattr(value, "is_cuda", False):
+        return int(value.device.index) if _address(value) or not value.numel() else NOT_ON_GPU
+    return ANY_DEVICE if hasattr(value, "is_pinned") and value.is_pinned() else NOT_ON_GPU
+
+
+def describe(value: Any) -> tuple[str, int, int]:
+    """For the launcher, of a value that it cannot read itself: its class, its address and its device."""
+    if hasattr(value, "data_ptr"):
+        address = _address(value)
+        return f"{value.dtype}{address % 16 == 0}", address, device_of(value)
+    if is_descriptor(value):
+        return f"{value.base.dtype}{value.block_shape}", 0, device_of(value)
+    try:
+        if isinstance(value, dict):
+            return canonical({str(name): encode_constant(item) for name, item in value.items()}), 0, ANY_DEVICE
+        return f"{type(value).__name__}{canonical(encode_constant(value))}", 0, ANY_DEVICE
+    except NotAValueError as error:
+        return str(error), 0, ANY_DEVICE  # refused by name when the launch is resolved
+
+
+def _address(tensor: Any) -> int:
+    try:
+        return int(tensor.data_ptr())
+    except RuntimeError:  # a sparse or fake tensor has no storage
+        return 0
+
+
+def _fits(kind: str, value: int) -> bool:
+    bits = int(kind[1:])
+    return 0 <= value < 1 << bits if kind[0] == "u" else -(1 << bits - 1) <= value < 1 << bits - 1

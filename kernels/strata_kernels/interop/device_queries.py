@@ -1,0 +1,170 @@
+"""Answers Triton's and torch's questions about the device.
+
+Creating Triton's own driver compiles C, and libraries that swallow that failure quietly take another code path. So we
+answer in its place, for the real GPU or as a card of another arch would.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from strata_kernels.interop.import_hooks import when_imported
+from strata_kernels.runtime import driver
+from strata_matrix import Arch
+
+_state = threading.local()
+
+
+class Card(NamedTuple):
+    name: str
+    number: int
+    sm_count: int
+    shared_limit: int
+
+    @classmethod
+    def typical(cls, arch: Arch, sm_count: int | None = None) -> "Card":
+        return cls(arch.card, arch.number, sm_count or arch.sm_count, arch.shared_limit)
+
+    @classmethod
+    def real(cls, ordinal: int) -> "Card":
+        gpu = driver.device(ordinal)
+        return cls(gpu.name, gpu.number, gpu.sm_count, gpu.shared_limit)
+
+
+@contextlib.contextmanager
+def truthfully() -> Iterator[None]:
+    """Lets Triton see the real GPU through its own driver, so that what it compiles can run."""
+    before, _state.truthful = _is_truthful(), True
+    try:
+        yield
+    finally:
+        _state.truthful = before
+
+
+def _is_truthful() -> bool:
+    return getattr(_state, "truthful", False)
+
+
+def answer_as(card: Card | None, on_sm_count: Callable[[], None] = lambda: None) -> None:
+    """From now on, answer as this card; with None, as the real ones. `on_sm_count` hears when that figure is read."""
+
+    def install_driver(triton: Any) -> None:
+        config = triton.runtime.driver
+        answering = _TritonDriver(card, on_sm_count, lambda: config.default)
+        config.set_active(answering)
+
+    when_imported("triton", install_driver)
+    if card:
+        when_imported("torch", lambda torch: _patch_torch(torch.cuda, card, on_sm_count))
+
+
+class _TritonProperties(dict[str, int]):
+    on_sm_count: Callable[[], None]
+    real: Callable[[], dict[str, int]]
+
+    def __missing__(self, name: str) -> int:
+        """Clock rates and the like, which no arch fixes."""
+        return self.real()[name]
+
+    def __getitem__(self, name: str) -> int:
+        if name == "multiprocessor_count":
+            self.on_sm_count()
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.__getitem__(name) if name in self else default
+
+
+class _Answering:
+    """Whatever it does not answer itself goes to Triton's own object, which is made only then."""
+
+    def __init__(self, card: Card | None, on_sm_count: Callable[[], None], real: Callable[[], Any]) -> None:
+        self._card, self._on_sm_count, self._real = card, on_sm_count, real
+
+    def __getattribute__(self, name: str) -> Any:
+        if name[0] != "_" and (_is_truthful() or not hasattr(type(self), name)):
+            return getattr(self._real(), name)
+        return object.__getattribute__(self, name)
+
+    def _card_at(self, device: object) -> Card:
+        return self._card or Card.real(driver.device_ordinal(device))
+
+
+class _TritonUtils(_Answering):
+    def get_device_properties(self, device: object = None) -> dict[str, int]:
+        card = self._card_at(device)
+        properties = _TritonProperties(
+            max_shared_mem=card.shared_limit, multiprocessor_count=card.sm_count, max_num_regs=65536, warpSize=32
+        )
+        properties.on_sm_count = self._on_sm_count
+        properties.real = lambda: self._real().get_device_properties(device)
+        return properties
+
+
+class _TritonDriver(_Answering):
+    @property
+    def utils(self) -> _TritonUtils:
+        return _TritonUtils(self._card, self._on_sm_count, lambda: self._real().utils)
+
+    def is_active(self) -> bool:
+        return True
+
+    def get_current_target(self) -> Any:
+        from triton.backends.compiler import GPUTarget
+
+        return GPUTarget("cuda", self._card_at(None).number, 32)
+
+    def get_device_capability(self, device: object = None) -> tuple[int, int]:
+        return divmod(self._card_at(device).number, 10)
+
+    def get_current_device(self) -> int:
+        return driver.torch_device() or 0
+
+    def get_current_stream(self, device: int) -> int:
+        return driver.current_stream(device)
+
+    def get_active_torch_device(self) -> Any:
+        import torch
+
+        return torch.device("cuda", self.get_current_device())
+
+    def get_device_interface(self) -> Any:
+        import torch
+
+        return torch.cuda
+
+    def get_benchmarker(self) -> Any:
+        from triton.testing import do_bench
+
+        return do_bench
+
+
+class _TorchProperties:
+    def __init__(self, card: Card, on_sm_count: Callable[[], None], real: Callable[[], Any]) -> None:
+        self._card, self._on_sm_count, self._real = card, on_sm_count, real
+        self.name = card.name
+        self.major, self.minor = divmod(card.number, 10)
+        self.shared_memory_per_block_optin = card.shared_limit
+        # From sm80 up the driver keeps 1 KiB for each block.
+        self.shared_memory_per_multiprocessor = card.shared_limit + 1024 * (self.major >= 8)
+
+    @property
+    def multi_processor_count(self) -> int:
+        self._on_sm_count()
+        return self._card.sm_count
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real(), name)
+
+
+def _patch_torch(cuda: Any, card: Card, on_sm_count: Callable[[], None]) -> None:
+    """torch derives a device's name, capability and bf16 support from its properties."""
+    real = cuda.get_device_properties
+
+    @functools.wraps(real)
+    def get_device_properties(device: object = None) -> Any:
+        return real(device) if _is_truthful() else _TorchProperties(card, on_sm_count, lambda: real(device))
+
+    cuda.get_device_properties = get_device_properties

@@ -1,0 +1,85 @@
+"""Opens a cache's CUDA libraries, after the libraries that they need."""
+
+import ctypes
+import glob
+import importlib.util
+import os
+import sys
+from typing import Any
+
+from strata_kernels import _launcher
+from strata_kernels.errors import CacheError, DriverError, MissError, UnsupportedError
+from strata_kernels.format.entries import Library, label, same
+from strata_kernels.runtime.selection import Selection
+from strata_matrix import Version
+
+
+def find_library(selection: Selection, name: str, defines: dict[str, Any]) -> Library:
+    manifest = selection.manifest
+    built = manifest.libraries(name)
+    matching = [
+        library
+        for library in built
+        if all(key in library.defines and same(value, library.defines[key]) for key, value in defines.items())
+    ]
+    if len(matching) != 1:
+        choices = ", ".join(library.label for library in matching or built or manifest.libraries()) or "none"
+        problem = "several builds of" if matching else "no library"
+        raise MissError(f"{manifest.project} has {problem} {label(name, defines)}. Name one of: {choices}.")
+    (library,) = matching
+    if library.left_out:
+        raise UnsupportedError(f"{library.label} is not built for {manifest.cell}: {library.left_out}")
+    if reason := selection.why_not(library):
+        raise UnsupportedError(f"{library.label} from the {manifest.cell} wheel cannot run: {reason}.")
+    return library
+
+
+def prepare_library(selection: Selection, library: Library) -> str:
+    """The library's path, once it is checked against its hash and all that it needs is in the process."""
+    manifest, cuda = selection.manifest, selection.cell.cuda
+    manifest.read(library.file, library.sha256)
+    mend = f'Run: pip install "{manifest.project}-{manifest.cell}=={manifest.version}"'
+    try:
+        for package, path in library.packaged:
+            spec = importlib.util.find_spec(package)
+            if not spec or not spec.submodule_search_locations:
+                raise OSError(f"the package {package} is not installed")
+            ctypes.CDLL(os.path.join(spec.submodule_search_locations[0], path))
+        needed = {soname: _open_needed(soname) for soname in library.needed}
+    except OSError as error:
+        raise CacheError(f"{library.label} lacks a library that it needs: {error}. {mend}") from error
+    floor = Version.parse(library.cudart_floor or "0")
+    if floor.minor and (cudart := needed.get(f"libcudart.so.{cuda.major}")):
+        number = ctypes.c_int()
+        cudart.cudaRuntimeGetVersion(ctypes.byref(number))
+        if (loaded := Version(number.value // 1000, number.value % 1000 // 10)) < floor:
+            raise CacheError(
+                f"{library.label} needs cudart {floor}, and this process has {loaded}. Install a torch built for CUDA "
+                f'{floor} or later, or without torch run: pip install "{cuda.cudart_package}>={floor}"'
+            )
+    return os.path.join(manifest.folder, library.file)
+
+
+def _open_needed(soname: str) -> ctypes.CDLL:
+    """The copy that is already in the process, then the one from NVIDIA's wheel, then the system's."""
+    if not _launcher.library_is_loaded(soname):
+        for entry in sys.path:
+            if found := glob.glob(f"{glob.escape(entry or '.')}/nvidia/*/lib/{soname}"):
+                return ctypes.CDLL(found[0])
+    return ctypes.CDLL(soname)
+
+
+def open_library(selection: Selection, library: Library) -> ctypes.CDLL:
+    path = prepare_library(selection, library)
+    try:
+        return ctypes.CDLL(path)
+    except OSError as error:
+        raise CacheError(
+            f"{library.label} does not load: {error}. Import the package that provides it first."
+        ) from error
+
+
+def load_kernels(selection: Selection, library: Library, opened: ctypes.CDLL) -> None:
+    """cudart loads a kernel at its first launch. Every library that we build can be asked to load them all now."""
+    if status := _launcher.call_on_device(selection.device.ordinal, opened.strata_preload):
+        raise DriverError(f"{library.label} did not load on {selection.device}: CUDA error {status}.")

@@ -1,0 +1,75 @@
+"""Loads a variant's image on a device, and makes the launcher's plan for it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from strata_kernels import _launcher
+from strata_kernels.errors import LaunchError
+from strata_kernels.format.entries import Variant
+from strata_kernels.format.signature import NOT_ON_GPU, descriptor_rank, device_of, leaves, parameter_layout
+from strata_kernels.runtime.selection import Selection
+
+Launcher = _launcher.LaunchPlan | Callable[[Any, dict[str, Any]], None]
+
+# Modules stay loaded for the life of the process: a captured graph may hold their functions.
+_functions: dict[tuple[int, str], tuple[int, int]] = {}
+
+
+def check_devices(kernel: str, values: dict[str, Any]) -> None:
+    first: tuple[str, int] | None = None
+    for name, value in values.items():
+        for leaf in leaves(value):
+            device = device_of(leaf)
+            if device == NOT_ON_GPU:
+                place = getattr(leaf, "device", "the host")
+                raise LaunchError(f"{kernel}: {name} has no memory on a GPU (it is on {place}). Move it to one.")
+            if device >= 0 and first is None:
+                first = name, device
+            elif device >= 0 and first and first[1] != device:
+                raise LaunchError(
+                    f"{kernel}: {first[0]} is on GPU {first[1]} and {name} is on GPU {device}. Move them to one device."
+                )
+
+
+def load_function(selection: Selection, variant: Variant) -> tuple[int, int]:
+    file, sha256 = (variant.ptx, variant.ptx_sha256) if selection.replayed else (variant.cubin, variant.sha256)
+    key = selection.device.ordinal, sha256
+    if key not in _functions:
+        image = selection.manifest.read(file, sha256)
+        ctas = variant.config.get("num_ctas", 1)
+        _functions[key] = _launcher.load_function(key[0], image, variant.entry, variant.shared, ctas)
+    return _functions[key]
+
+
+def make_plan(selection: Selection, variant: Variant) -> _launcher.LaunchPlan:
+    encoded, settings = bool(variant.descriptors), variant.settings
+    slots = [
+        (name, code)
+        for name, spec in variant.signature.items()
+        for leaf in leaves(spec)
+        for code in parameter_layout(leaf, encoded)
+    ]
+    scratch = [("the scratch buffer", "P")] if variant.scratch[0] else []  # the first of the hidden parameters
+    return _launcher.LaunchPlan(
+        variant.label,
+        selection.device.ordinal,
+        *load_function(selection, variant),
+        threads=variant.threads,
+        shared=variant.shared,
+        ctas=settings["num_ctas"],
+        layout="".join(code for _, code in slots + scratch).encode(),
+        names=tuple(name for name, _ in slots + scratch),
+        hidden=variant.hidden_parameters - len(scratch),
+        config=settings,
+        dependent=settings["launch_pdl"],
+        cooperative=settings["launch_cooperative_grid"],
+    )
+
+
+def make_launcher(selection: Selection, variant: Variant) -> Launcher:
+    plan = make_plan(selection, variant)
+    if variant.scratch[0] or any(map(descriptor_rank, leaves(list(variant.signature.values())))):
+        from strata_kernels.runtime.descriptors import ExpandingLaunch
+
+        return ExpandingLaunch(selection, variant, plan)
+    return plan

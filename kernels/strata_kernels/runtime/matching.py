@@ -1,0 +1,133 @@
+"""Which variant serves a call, and if none does, how the nearest one differs."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from strata_kernels.errors import LaunchError, MissError, UnsupportedError
+from strata_kernels.format.entries import OPTIONS, KernelEntry, LeftOut, Variant, same, show, show_values
+from strata_kernels.format.manifest import Manifest
+from strata_kernels.format.signature import NotAValueError, Spec, accepts, encode_constant, leaves, spec_of
+
+_CALL_OPTIONS = ("config", *OPTIONS)
+
+
+class Call:
+    """A launch's arguments by name, split into values and settings (constants and options, encoded)."""
+
+    def __init__(self, kernel: KernelEntry, bound: dict[str, Any]) -> None:
+        self.kernel = kernel
+        self.values: dict[str, Any] = {}
+        self.settings = {name: kernel.defaults[name] for name in kernel.selectors if name in kernel.defaults}
+        self.forced: dict[str, Any] = {}
+        for name, value in bound.items():
+            try:
+                if name in kernel.parameters and name not in kernel.constexprs:
+                    self.values[name] = value
+                    spec_of(value)
+                elif name in kernel.constexprs:
+                    self.settings[name] = encode_constant(value)
+                elif name == "config":
+                    self.forced = {key: encode_constant(item) for key, item in (value or {}).items()}
+                elif value is not None or name == "maxnreg":  # for the others, None means the default
+                    self.settings[name] = encode_constant(value)
+            except NotAValueError as error:
+                raise MissError(
+                    f"{kernel.name}: {name} is {error}. Pass a tensor, a Python number, a string, None or a tuple."
+                ) from None
+        wanted = [name for name in kernel.parameters if name in kernel.selectors or name not in kernel.constexprs]
+        if absent := [name for name in wanted if name not in self.values and name not in self.settings]:
+            raise LaunchError(f"{kernel.name} needs a value for {', '.join(absent)}.")
+
+    def suits(self, variant: Variant | LeftOut) -> bool:
+        return not any(self.differences(variant))
+
+    def differences(self, variant: Variant | LeftOut) -> Iterator[str]:
+        if isinstance(variant, Variant):
+            built, given = variant.settings, [*self.settings.items(), *self.forced.items()]
+        else:
+            built, given = variant.constants, [item for item in self.settings.items() if item[0] in variant.constants]
+        for name, value in given:
+            if name not in built or not same(value, built[name]):
+                yield f"{name} is {show(value)}, and it was built with {show(built[name]) if name in built else 'none'}"
+        for name, value in self.values.items():
+            if not accepts(variant.signature[name], value, typed=name not in self.kernel.untyped):
+                yield f"{name} is {_show_value(value)}, and it was built for {_show_spec(variant.signature[name])}"
+
+
+def matching_variants(manifest: Manifest, call: Call) -> list[Variant]:
+    """Every variant that is right for the call, the most specialised first."""
+    group = manifest.group(call.kernel, call.settings)
+    return sorted(
+        (variant for variant in group if call.suits(variant)),
+        key=lambda variant: (generality(variant), not variant.tuned_for),
+    )
+
+
+def choose_variant(
+    manifest: Manifest,
+    call: Call,
+    why_not: Callable[[Variant], str | None] = lambda variant: None,
+    matching: list[Variant] | None = None,
+) -> Variant:
+    """The best variant that `why_not` has nothing against. Raises MissError, with the cause, if there is none."""
+    matching = matching_variants(manifest, call) if matching is None else matching
+    for variant in matching:
+        if not why_not(variant):
+            return variant
+    if matching:
+        raise UnsupportedError(f"{matching[0].label} from the {manifest.cell} wheel cannot run: {why_not(matching[0])}")
+    raise _miss(manifest, call)
+
+
+def generality(variant: Variant) -> tuple[int, int]:
+    """Least for the variant with the most hints and the narrowest integers."""
+    specs = [spec for spec in leaves(list(variant.signature.values())) if isinstance(spec, str)]
+    hints = sum(":" in spec for spec in specs)
+    return -hints, sum(spec.startswith(("i64", "u64")) for spec in specs)
+
+
+def _miss(manifest: Manifest, call: Call) -> MissError:
+    name, arch = call.kernel.name, manifest.cell.arch
+    if call.kernel.left_out:
+        return UnsupportedError(f"{name} is not built for {arch}: {call.kernel.left_out}")
+    for absent in manifest.left_out(name):
+        if call.suits(absent):
+            return UnsupportedError(f"{absent.label} is not built for {arch}: {absent.reason}")
+    where = f"the {manifest.cell} wheel of {manifest.project}"
+    variants = manifest.variants(name)
+    if not variants:
+        return UnsupportedError(f"{name} has no variant in {where}: all were left out.")
+    nearest = min(variants, key=lambda variant: (len([*call.differences(variant)]), not variant.general))
+    differences = "; ".join(call.differences(nearest))
+    if call.forced:
+        return MissError(
+            f"{name} has no variant with the config ({show_values(call.forced)}) in {where}. The nearest is "
+            f"{nearest.label} with ({show_values(nearest.config)}): {differences}. Leave config= out, or give that one."
+        )
+    return MissError(
+        f"{name} has no variant for these arguments in {where}. The nearest is {nearest.label}: {differences}. "
+        "Change the call, or add this variant to the project and build again."
+    )
+
+
+def _show_value(value: Any) -> str:
+    spec = spec_of(value)
+    if isinstance(spec, str) and spec[0] == "*":
+        offset = value.data_ptr() % 16
+        return f"a tensor of {spec[1:].partition(':')[0]}" + (f" that is {offset} bytes off alignment" * bool(offset))
+    return repr(value) if isinstance(value, int | float | None) else show(spec)
+
+
+def _show_spec(spec: Spec) -> str:
+    if not isinstance(spec, str):
+        return show(spec)
+    kind, _, hint = spec.partition(":")
+    if kind[0] == "*":
+        return f"a tensor of {kind[1:]}" + " aligned to 16 bytes" * bool(hint)
+    return kind + {"": "", "1": " equal to 1", "16": " divisible by 16"}[hint]
+
+
+def dispatch_slots(kernel: KernelEntry) -> tuple[tuple[str, ...], tuple[bool, ...]]:
+    """The names that a call may give, the kernel's own first, and which of them count by value."""
+    names = (*kernel.parameters, *(name for name in _CALL_OPTIONS if name not in kernel.parameters))
+    return names, tuple(name in kernel.constexprs or name not in kernel.parameters for name in names)

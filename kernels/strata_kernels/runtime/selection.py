@@ -1,0 +1,122 @@
+"""Which installed cell serves a GPU, and why the others don't. Pure: it asks the machine nothing."""
+
+from typing import NamedTuple
+
+from strata_kernels.format.entries import Library, Variant
+from strata_kernels.format.manifest import Manifest
+from strata_kernels.runtime.discovery import Installed
+from strata_kernels.runtime.driver import Device
+from strata_matrix import CELLS, Arch, Cell, Target, Version, arch_for, driver_branch
+
+
+class Selection(NamedTuple):
+    manifest: Manifest
+    device: Device
+    driver: Version
+    replayed: bool  # STRATA_KERNELS_AS names another arch, so the driver compiles that cell's PTX
+
+    @property
+    def cell(self) -> Cell:
+        return self.manifest.cell
+
+    @property
+    def fallback(self) -> bool:
+        """Machine code built for another arch of the same major."""
+        return not self.replayed and self.cell.arch.number != self.device.number
+
+    @property
+    def level(self) -> str:
+        return "replayed" if self.replayed else "fallback" if self.fallback else "native"
+
+    def why_not(self, image: Variant | Library) -> str | None:
+        """Why this image of the cell cannot run on the real device, or None if it can."""
+        if reason := Target.parse(image.target).why_not(self.device.number, ptx=self.replayed):
+            return reason
+        floor = Version.parse(image.ptx_driver_floor if self.replayed else image.driver_floor)
+        if self.driver < floor:
+            return _driver_too_old(floor, self.driver)
+        shared = image.static_shared + (image.shared if isinstance(image, Variant) else 0)
+        if shared > self.device.shared_limit:
+            return f"it needs {shared} bytes of shared memory, and the limit is {self.device.shared_limit}"
+        return None
+
+
+class Choice(NamedTuple):
+    selection: Selection | None
+    rejected: dict[str, str]  # cell → why it was passed over
+    remedy: str | None  # what gives this GPU a wheel of its own; None if it has one
+
+    def explain(self, project: str, device: Device) -> str:
+        passed = "".join(f"\n  {cell}: {reason}" for cell, reason in self.rejected.items())
+        return f"No wheel of {project} serves {device}. Installed:{passed or ' none.'}\n{self.remedy}"
+
+
+def choose_cell(
+    installed: Installed,
+    device: Device,
+    driver: Version,
+    *,
+    cudart_major: int | None = None,
+    as_arch: Arch | None = None,
+) -> Choice:
+    """The exact arch first, then the cudart major that is already in the process, then the newer CUDA."""
+    replayed = as_arch is not None and as_arch.number != device.number
+    versions = sorted({manifest.version for manifest in installed.manifests})
+    rejected = dict(installed.unreadable)
+    usable = []
+    for manifest in installed.manifests:
+        reason = _why_not(manifest.cell, device, driver, as_arch)
+        if installed.version not in (None, manifest.version):
+            reason = f"it is version {manifest.version}, and {installed.project} is {installed.version}"
+        elif installed.version is None and len(versions) > 1:
+            reason = f"it is version {manifest.version}, and the cells installed disagree ({', '.join(versions)})"
+        if reason:
+            rejected[manifest.cell.name] = reason
+        else:
+            usable.append(manifest)
+    usable.sort(key=lambda m: (m.cell.arch.number, m.cell.cuda.major == cudart_major, m.cell.cuda.major), reverse=True)
+    rejected |= {other.cell.name: f"{usable[0].cell} suits it better" for other in usable[1:]}
+    selection = Selection(usable[0], device, driver, replayed) if usable else None
+    served = selection is not None and not selection.fallback
+    return Choice(selection, rejected, None if served else _remedy(installed, device, driver, as_arch))
+
+
+def _why_not(cell: Cell, device: Device, driver: Version, as_arch: Arch | None) -> str | None:
+    if as_arch and cell.arch != as_arch:
+        return f"STRATA_KERNELS_AS is {as_arch}"
+    if reason := Target(cell.arch.number).why_not(device.number, ptx=as_arch is not None):
+        return reason
+    return _driver_too_old(cell.driver_floor, driver) if driver < cell.driver_floor else None
+
+
+def _driver_too_old(floor: Version, driver: Version) -> str:
+    branch = driver_branch(floor)
+    return f"it needs a driver for CUDA {floor}{f' ({branch} or later)' if branch else ''}, and this one has {driver}"
+
+
+def _remedy(installed: Installed, device: Device, driver: Version, as_arch: Arch | None) -> str:
+    project = installed.project
+    if as_arch and as_arch.number > device.number:
+        return f"{as_arch} code cannot be replayed on an older GPU. Unset STRATA_KERNELS_AS."
+    runnable = [cell for cell in CELLS if not _why_not(cell, device, max(driver, cell.driver_floor), as_arch)]
+    if not runnable:
+        if device.number < CELLS[0].arch.number:
+            return f"sm{device.number} is older than {CELLS[0].arch}, the oldest arch that has a wheel."
+        portable = max(cell.arch for cell in CELLS if not Target.parse(cell.arch.triton_target).suffix)
+        known = "is a known arch with no wheel yet" if arch_for(device.number) else "has no wheel"
+        return (
+            f'sm{device.number} {known}. To run an older arch\'s PTX on it: pip install "{project}[{portable}]", '
+            f"and set STRATA_KERNELS_AS={portable}"
+        )
+    arch = runnable[-1].arch
+    floor = min(cell.driver_floor for cell in runnable if cell.arch == arch)
+    if driver < floor:
+        return f"Upgrade the NVIDIA driver: {_driver_too_old(floor, driver)}."
+    if broken := [cell for cell in installed.unreadable if cell.startswith(f"{arch}-")]:
+        return "Run: " + installed.unreadable[broken[0]].rpartition("Run: ")[2]
+    if arch.number != device.number and not as_arch and any(m.cell.arch == arch for m in installed.manifests):
+        return f"sm{device.number} has no wheel of its own yet."
+    if installed.version:
+        return f'Run: pip install "{project}[{arch}]=={installed.version}"'
+    extras = ",".join(map(str, sorted({arch, *(manifest.cell.arch for manifest in installed.manifests)})))
+    return f'Run: pip install --upgrade "{project}[{extras}]"'

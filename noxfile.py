@@ -18,11 +18,12 @@ SOURCES = [ROOT / folder for folder in ("matrix", "kernels", "buildtools")]
 sys.path[:0] = map(str, SOURCES)
 
 from strata_kernels import __version__  # noqa: E402
-from strata_matrix import CELLS, Cell  # noqa: E402
+from strata_matrix import CELLS, KNOWN_RELEASES, Cell  # noqa: E402
 
 PYPROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BUILD_NEEDS = [*PYPROJECT["project"]["dependencies"], *PYPROJECT["project"]["optional-dependencies"]["build"]]
 FROM_CHECKOUT = {"PYTHONPATH": ":".join(map(str, SOURCES))}
+PYTEST = ("pytest", "--numprocesses=auto", "--dist=loadscope")
 DIST = ROOT / "dist"
 RUNTIME_WHEELS = f"strata_kernels-{__version__}-*.whl"
 
@@ -92,12 +93,56 @@ for group, members in {**groups, "all": list(CELLS)}.items():
     add_session(group, test, members)
 
 
+def prepare_suite(session: nox.Session, needs: Sequence[str] = BUILD_NEEDS) -> None:
+    session.install(*needs, *nox.project.dependency_groups(PYPROJECT, "tests"))
+    script(session, "build_launcher")
+
+
 @nox.session(reuse_venv=True)
 def tests(session: nox.Session) -> None:
-    """Run the project's own suite. It needs no GPU."""
-    session.install(*BUILD_NEEDS, *nox.project.dependency_groups(PYPROJECT, "tests"))
-    script(session, "build_launcher")
-    session.run("pytest", "--numprocesses=auto", "--dist=loadscope", *session.posargs, env=FROM_CHECKOUT)
+    """Run the project's own suite, then activation's under the oldest and newest Triton. It needs no GPU."""
+    prepare_suite(session)
+    session.run(*PYTEST, *session.posargs, env=FROM_CHECKOUT)
+    for end in () if session.posargs else ("supported_from", "newest"):
+        # torch only holds CPU tensors in these tests, so the Triton that it pins may be shadowed.
+        release = KNOWN_RELEASES["triton"][end]
+        folder = Path(session.virtualenv.location, f"triton-{release}").absolute()
+        if not folder.exists():
+            session.install("--no-deps", "--target", str(folder), f"triton=={release}.*")
+        path = f"{folder}:{FROM_CHECKOUT['PYTHONPATH']}"
+        session.run(*PYTEST, "tests/activation", env={"PYTHONPATH": path, "STRATA_EXPECT_TRITON": release})
+
+
+@nox.session
+def lowest(session: nox.Session) -> None:
+    """Run the suite with the lowest version that each of our requirements allows."""
+    declared = [*BUILD_NEEDS, *PYPROJECT["project"]["optional-dependencies"]["dask"]]
+    prepare_suite(session, [requirement.replace(">=", "==") for requirement in declared])
+    session.run(*PYTEST, *session.posargs, env=FROM_CHECKOUT)
+
+
+@nox.session(reuse_venv=True)
+def gpu(session: nox.Session) -> None:
+    """Run the tests that launch on a real sm90 GPU. Without one, this fails where `tests` would skip them."""
+    prepare_suite(session)
+    session.run(
+        "python", "-c", "import torch; assert torch.cuda.get_device_capability() == (9, 0), 'needs an sm90 GPU'"
+    )
+    session.run("pytest", "tests/gpu", "tests/audit/test_on_gpu.py", *session.posargs, env=FROM_CHECKOUT)
+
+
+@nox.session(reuse_venv=True)
+def tutorial(session: nox.Session) -> None:
+    """Follow docs/tutorial.md up to its GPU step, in a new environment with no C compiler."""
+    session.install("markdown-it-py", "pytest")
+    session.run("pytest", "tests/tutorial", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def docs(session: nox.Session) -> None:
+    """Build the manual into site/. Any warning, such as a broken link, fails it."""
+    session.install(*nox.project.dependency_groups(PYPROJECT, "docs"))
+    session.run("mkdocs", "build", "--strict", *session.posargs)
 
 
 @nox.session(reuse_venv=True)
@@ -110,12 +155,13 @@ def examples(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
-    """Check style everywhere, types in the source, the workflows and cibuildwheel's settings."""
+    """Check style, types, the layers of imports, the requirements, the workflows and cibuildwheel's settings."""
     session.install(*BUILD_NEEDS, *nox.project.dependency_groups(PYPROJECT, "lint"))
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
     session.run("lint-imports", "--no-cache", env=FROM_CHECKOUT)
+    script(session, "check_requirements")
     script(session, "actionlint")
     session.run("zizmor", "--offline", "--pedantic", "--strict-collection", ".github")
     session.run("cibuildwheel", "--platform", "linux", "--print-build-identifiers")

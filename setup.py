@@ -6,17 +6,56 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
+import tempfile
+import tomllib
 from pathlib import Path
 from typing import Any
 
 import setuptools
 from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 LAUNCHER = Path("kernels/strata_kernels/launcher")
 START_UP_HOOK = "strata_kernels.pth"
+COMPILER = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
+HOST = sysconfig.get_platform()
+# Elsewhere there is no locked compiler to fall back on, and `audit` is of use without a launcher.
+SUPPORTED = Path(f"matrix/strata_matrix/locks/{HOST}.json").exists()
+
+
+def can_compile() -> bool:
+    """A slim image may have no compiler, or one with no headers for Python or for the C library."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "probe.c").write_text("#include <Python.h>\n")
+        command = [*COMPILER, "-shared", f"-I{sysconfig.get_path('include')}", "probe.c", "-o", "probe.so"]
+        return (
+            bool(shutil.which(COMPILER[0])) and not subprocess.run(command, cwd=folder, capture_output=True).returncode
+        )
+
+
+# strata-build sets the variable when it runs this file with the locked compiler.
+NEEDS_LOCKED_COMPILER = SUPPORTED and "STRATA_TOOLCHAIN" not in os.environ and not can_compile()
+if NEEDS_LOCKED_COMPILER:
+    sys.path[:0] = [os.path.abspath(folder) for folder in ("matrix", "kernels", "buildtools")]
+
+
+class BuildLauncher(build_ext):
+    def build_extension(self, extension: Extension) -> None:
+        if not NEEDS_LOCKED_COMPILER:
+            super().build_extension(extension)
+            return
+        from strata_build.errors import BuildError
+        from strata_build.wheels.runtime import write_launcher
+        from strata_matrix import PLATFORMS
+
+        try:
+            write_launcher(PLATFORMS[HOST], Path(self.get_ext_fullpath(extension.name)))
+        except BuildError as error:
+            sys.exit(f"error: {error}\nOr install a C compiler and Python's headers, and the download is not needed.")
 
 
 class BuildWithRootFiles(build_py):
@@ -37,9 +76,13 @@ def toolchain() -> dict[str, str]:
     if locked := os.environ.get("STRATA_TOOLCHAIN"):
         return dict(json.loads(locked))
     found = {"python": platform.python_version(), "setuptools": setuptools.__version__}
-    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
-    if shutil.which(compiler[0]):
-        banner = subprocess.run([*compiler, "--version"], capture_output=True, text=True).stdout
+    if NEEDS_LOCKED_COMPILER:
+        from strata_build.wheels.provenance import host_toolchain
+        from strata_matrix import PLATFORMS
+
+        found["host"] = host_toolchain(PLATFORMS[HOST])["host"]
+    elif shutil.which(COMPILER[0]):
+        banner = subprocess.run([*COMPILER, "--version"], capture_output=True, text=True).stdout
         found["host"] = banner.partition("\n")[0]
     return found
 
@@ -58,7 +101,12 @@ launcher = Extension(
     libraries=["dl", "m"],
     extra_compile_args=["-fvisibility=hidden"],
     py_limited_api=True,
-    # A build machine needs no launcher, and may have no C compiler.
-    optional=not os.environ.get("STRATA_REQUIRE_LAUNCHER"),
+    optional=not SUPPORTED,
 )
-setup(ext_modules=[launcher], cmdclass={"build_py": BuildWithRootFiles, "bdist_wheel": RecordToolchain})
+project = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["project"]
+setup(
+    ext_modules=[launcher],
+    cmdclass={"build_ext": BuildLauncher, "build_py": BuildWithRootFiles, "bdist_wheel": RecordToolchain},
+    # pip installs these for the build alone.
+    setup_requires=[*project["dependencies"], *project["optional-dependencies"]["build"]] * NEEDS_LOCKED_COMPILER,
+)

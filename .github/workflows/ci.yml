@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, tests, runtime]
+        session: [lint, docs, tests, tutorial, lowest, runtime]
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
@@ -29,6 +29,19 @@ jobs:
       - run: nox -s "$SESSION"
         env:
           SESSION: ${{ matrix.session }}
+
+  # Not for pull requests, whose code would run on the project's own machine.
+  gpu:
+    name: gpu
+    if: github.event_name == 'push' && fromJSON(vars.GPU_RUNNERS || '{}').sm90
+    runs-on: ${{ fromJSON(vars.GPU_RUNNERS || '{}').sm90 }}
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+      - run: nox -s gpu
 
   # One arch with no tensor cores, one that needs the older Triton for them, and one of today's.
   kernels:

@@ -43,7 +43,7 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
-      - run: nox -s lint tests
+      - run: nox -s lint docs tests tutorial
 
   runtime:
     name: runtime
@@ -133,6 +133,8 @@ jobs:
           name: wheel-${{ matrix.cell }}
           path: dist
       - run: nox -s "test-$CELL"
+      - run: nox -s gpu
+        if: matrix.cell == 'sm90-cu13' && matrix.level == 'native'
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: evidence-${{ matrix.cell }}-${{ matrix.device }}

@@ -72,10 +72,13 @@ def _workshop(jobs: int, time_limit: int, scheduler: str | None) -> Iterator[tup
     with contextlib.ExitStack() as last, contextlib.ExitStack() as compilers:
         tools, threads = compilers.enter_context(local_tools(time_limit, jobs)), jobs
         if scheduler:
-            from strata_build.compiling.triton.remote import connect
+            from strata_build.compiling.triton.remote import RemoteWorkers
+            from strata_build.execution.cluster import connect
 
-            cluster = compilers.enter_context(connect(scheduler, time_limit, tools.triton))
-            tools, threads = replace(tools, triton=cluster), jobs + cluster.jobs_in_flight
+            cluster = compilers.enter_context(connect(scheduler, time_limit))
+            print(f"Triton jobs go to {scheduler}: {cluster.threads or 'waiting for'} worker threads", file=sys.stderr)
+            tools = replace(tools, triton=RemoteWorkers(cluster, time_limit, tools.triton))
+            threads += cluster.jobs_in_flight
         pool = last.enter_context(ThreadPoolExecutor(threads))
         compilers.callback(tools.children.stop)
         compilers.callback(pool.shutdown, wait=False, cancel_futures=True)

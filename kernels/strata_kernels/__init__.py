@@ -8,13 +8,22 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from strata_kernels._moved import OldNames
-from strata_kernels.errors import CacheError, DriverError, LaunchError, MissError, StrataError, UnsupportedError
+from strata_kernels.errors import (
+    CacheError,
+    DriverError,
+    LaunchError,
+    MissError,
+    StrataError,
+    UnknownReleaseError,
+    UnsupportedError,
+)
 
 if TYPE_CHECKING:
-    from strata_kernels.activation import MissWarning, activate
+    from strata_kernels.activation import MissWarning, activate, deactivate
     from strata_kernels.audit.backends import BackendError, backend, choose_backend
     from strata_kernels.runtime.cache import Cache, FallbackWarning, Kernel
-    from strata_kernels.runtime.descriptors import Descriptor
+    from strata_kernels.runtime.launching.descriptors import Descriptor
+    from strata_kernels.runtime.launching.trials import Trial
 
 __version__ = "0.1.0"
 
@@ -30,36 +39,56 @@ __all__ = [
     "MissError",
     "MissWarning",
     "StrataError",
+    "Trial",
+    "UnknownReleaseError",
     "UnsupportedError",
     "activate",
     "backend",
     "choose_backend",
+    "deactivate",
     "load",
+    "provide",
 ]
 
 # Imported on first use: the build has no launcher, and a launch needs no binary reader.
 _LAZY = {
-    "activation": ("MissWarning", "activate"),
+    "activation": ("MissWarning", "activate", "deactivate"),
     "audit.backends": ("BackendError", "backend", "choose_backend"),
     "runtime.cache": ("Cache", "FallbackWarning", "Kernel"),
-    "runtime.descriptors": ("Descriptor",),
+    "runtime.launching.descriptors": ("Descriptor",),
+    "runtime.launching.trials": ("Trial",),
 }
 _caches: dict[tuple[str, str | None], "Cache"] = {}
+_provided: dict[str, "Cache"] = {}
 sys.meta_path.append(OldNames())
 
 
 def load(project: str, *, version: str | None = None) -> "Cache":
-    """A project's installed kernels. With `version`, cells of any other version are refused as stale."""
+    """Gives a project's installed kernels. Each call with the same arguments gives the same cache.
+
+    Args:
+        project: The name of the project's main wheel, such as "myengine-kernels".
+        version: The version that the installed arch wheels must have, or a launch raises `CacheError`. By default
+            they must match the project's main wheel.
+    """
     if (project, version) not in _caches:
         try:
             from strata_kernels.runtime.cache import Cache
         except ImportError as error:
             raise CacheError(
-                "This strata-kernels has no launcher, since it was installed from source with no C compiler. "
-                'Run: pip install --force-reinstall --no-deps "$(strata-build runtime --out runtime)"'
+                f"This strata-kernels has no working launcher ({error}).",
+                command='pip install --force-reinstall --no-deps "$(strata-build runtime --out runtime)"',
             ) from error
-        _caches.setdefault((project, version), Cache(project, version))
+        cache = Cache(project, version)
+        _caches.setdefault((project, version), _provided.get(cache.installed.project, cache))
     return _caches[project, version]
+
+
+def provide(cache: "Cache") -> None:
+    """Makes `load` and `activate` use this cache for its project from now on, in place of the installed wheels."""
+    project = cache.installed.project
+    _provided[project] = cache
+    _caches.update({key: cache for key, known in _caches.items() if known.installed.project == project})
 
 
 def __getattr__(name: str) -> Any:

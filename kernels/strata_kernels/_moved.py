@@ -52,7 +52,7 @@ MOVED = {
     "strata_kernels.cache": "strata_kernels.runtime.cache",
     "strata_kernels.capture": "strata_kernels.interop.capture",
     "strata_kernels.check": "strata_kernels.cli.check",
-    "strata_kernels.descriptors": "strata_kernels.runtime.descriptors",
+    "strata_kernels.descriptors": "strata_kernels.runtime.launching.descriptors",
     "strata_kernels.discovery": "strata_kernels.runtime.discovery",
     "strata_kernels.doctor.command": "strata_kernels.cli.doctor",
     "strata_kernels.driver": "strata_kernels.runtime.driver",
@@ -70,6 +70,7 @@ MOVED = {
 }
 # Names that changed as well: the old module, then the old name and where it is now.
 RENAMED = {
+    "strata_kernels.answers": {"Card": "strata_kernels.runtime.driver:Device"},
     "strata_kernels.loading": {
         "Target": "strata_kernels.runtime.loading:Launcher",
         "launch_target": "strata_kernels.runtime.loading:make_launcher",

@@ -16,6 +16,12 @@ with open(os.path.join(os.path.dirname(__file__), "matrix.json"), "rb") as _file
 class MatrixError(ValueError):
     """An arch, cell or version that is misspelt or does not exist."""
 
+    command = None  # only the one who typed it can fix it
+
+    @property
+    def cause(self) -> str:
+        return str(self)
+
 
 class Version(NamedTuple):
     """A CUDA or PTX version."""
@@ -51,6 +57,10 @@ class Cuda(NamedTuple):
     def libraries(self) -> dict[str, dict[str, str | None]]:
         """For each of NVIDIA's libraries: the locked component to link against, and the package to run with."""
         return dict(next(row["libraries"] for row in DATA["cuda"] if row["version"] == str(self.version)))
+
+    def library_of(self, soname: str) -> dict[str, str | None] | None:
+        """The entry of `libraries` for a name such as libcublas.so.12, or None if it is not one of them."""
+        return self.libraries.get(soname.partition(".so")[0].removeprefix("lib"))
 
     @property
     def cudart_package(self) -> str:
@@ -128,6 +138,7 @@ def why_no_cell(arch: Arch, cuda: Cuda) -> str | None:
 
 
 CURRENT_TRITON: str = DATA["triton"]["current"]
+KNOWN_RELEASES: dict[str, dict[str, str]] = DATA["known_releases"]  # of the packages whose internals we patch
 PLATFORMS = {row["name"]: Platform(**row) for row in DATA["platforms"]}
 CUDAS = tuple(Cuda(Version.parse(row["version"])) for row in DATA["cuda"])
 ARCHS = tuple(map(_read_arch, DATA["archs"]))

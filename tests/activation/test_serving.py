@@ -18,7 +18,9 @@ from strata_build.project.recordings import read_launches
 from strata_kernels import MissError, MissWarning, StrataError
 from strata_kernels.activation import serving
 from strata_kernels.interop.cpu_as_cuda import pretend_cuda
-from strata_kernels.interop.device_queries import Card, answer_as
+from strata_kernels.interop.device_queries import answer_as
+from strata_kernels.runtime.discovery import Installed
+from strata_kernels.runtime.driver import Device
 from strata_matrix import arch_for
 from support.projects import Project
 
@@ -42,7 +44,7 @@ def start(recorded, copy, machine, tmp_path):
         machine.start(gpu or int(arch[2:]))
         pretend_cuda(torch)
         if not gpu:
-            answer_as(Card.typical(arch_for(int(arch[2:]))))  # in place of a torch that sees the card
+            answer_as(Device.typical(arch_for(int(arch[2:]))))  # in place of a torch that sees the card
         strata_kernels.activate("engine-kernels", on_miss, **options)
         return importlib.import_module("engine")
 
@@ -177,3 +179,45 @@ def test_wrong_arguments():
         strata_kernels.activate("engine-kernels", on_miss="raise")
     with pytest.raises(StrataError, match="No wheel of absent is installed"):
         strata_kernels.activate("absent", on_miss="error")
+
+
+def test_the_triton_under_test_is_the_one_that_the_session_asked_for(start):
+    assert start().triton.__version__.startswith(os.environ.get("STRATA_EXPECT_TRITON", "3.7"))
+
+
+def test_hooks_run_once_for_a_hit_and_are_left_to_triton_on_a_miss(start):
+    import triton
+
+    seen = []
+    triton.JITFunction.run = lambda kernel, *args, **kwargs: seen.append(("triton", len(kernel.pre_run_hooks)))
+    engine = start(on_miss="compile")
+    engine.apply.add_pre_run_hook(lambda *args, **kwargs: seen.append("hook"))
+    for size in (16, 32):
+        engine.run_apply(torch.ones(size))
+    assert seen == ["hook", ("triton", 1)]
+
+
+def test_deactivating_gives_launches_back_to_triton_and_activating_again_works(start, machine):
+    import triton
+
+    compiled = []
+    triton.JITFunction.run = lambda kernel, *args, **kwargs: compiled.append(kernel.__name__)
+    engine = start()
+    for step in (strata_kernels.deactivate, lambda: strata_kernels.activate("engine-kernels", "error"), lambda: None):
+        engine.run_apply(torch.ones(16))
+        step()
+    assert (compiled, len(machine.calls("launch"))) == (["apply"], 2)
+
+
+def test_a_tuner_is_shown_each_config_and_can_launch_it(start, copy, machine):
+    manifest = copy.built("sm75", "--all-configs")
+
+    def on_choice(selection, key, trials, arguments):
+        assert (selection.cell.name, key) == ("sm75-cu12", {"n": 2048})
+        for trial in trials:
+            trial.launch()
+
+    only = Installed(manifest.project, (manifest,), {}, None)
+    strata_kernels.provide(strata_kernels.Cache("engine-kernels", installed=only, on_choice=on_choice))
+    start().run_accumulate(torch.ones(2048))
+    assert [call.grid[0] for call in machine.calls("launch")] == [64, 2, 64]

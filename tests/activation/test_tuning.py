@@ -5,19 +5,21 @@ import sys
 
 import pytest
 
+from strata_kernels import Cache
+from strata_kernels.runtime.discovery import Installed
 from support.projects import strata_build
 from support.sources import COPY, COPY_TOML
+from support.standin import Tensor
 
 pytestmark = pytest.mark.isolated
 # A workload that reports times as the tuner inside it would.
 REPORTING = """
 import json
-from strata_build.workloads.tuner import _Timer
 from strata_kernels import load
 variants = load("demo").installed.manifests[0].variants()
 about = {"kernel": "copy", "constants": variants[0].constants, "signature": variants[0].signature}
 about |= {"key": {}, "gpu": "T4"}
-with open(_Timer.file, "a") as file:
+with open(load("demo").on_choice.file, "a") as file:
     for times in ([1, 2], [9, 4]):
         print(json.dumps(about | {"times": [[v.config, t] for v, t in zip(variants, times, strict=True)]}), file=file)
 """
@@ -55,3 +57,14 @@ def test_only_native_timings_count(project, machine, monkeypatch):
     assert "Tuning needs a GPU" in tune(project)[0].err
     monkeypatch.setenv("STRATA_KERNELS_AS", "sm75")
     assert "Only native timings count" in tune(project)[0].err
+
+
+def test_a_tuner_is_shown_a_declared_kernels_configs(project, machine):
+    manifest = project.write(COPY_TOML + "configs = [{ num_warps = 1 }, { num_warps = 2 }]", kernels_py=COPY).built(
+        "sm75", "--all-configs"
+    )
+    machine.start(75)
+    only = Installed("demo", (manifest,), {}, None)
+    cache = Cache("demo", installed=only, on_choice=lambda selection, key, trials, values: trials[1].launch())
+    cache.kernel("copy")[(1,)](Tensor("float16"), Tensor("float16"), 5)
+    assert [call.threads for call in machine.calls("launch")] == [64, 32]

@@ -64,7 +64,7 @@ def test_an_edit_anywhere_changes_the_identity(project, file, old, new):
 
 def test_the_syntax_hashes_alike_on_another_python():
     text = 'def f(a, *, b: int = 1):\n    """Doc."""\n    return [f"{a:>{b}}x" for a in b[1:] if a is not None]\n'
-    program = f"import sys; sys.path[:0] = {[source.__file__.rsplit('/', 2)[0]]!r}\n"
+    program = f"import sys; sys.path[:0] = {[source.__file__.rsplit('/', 3)[0]]!r}\n"
     program += f"from strata_kernels.interop.source import _Syntax; print(_Syntax({text!r}).text)"
     there = subprocess.check_output([*LockedPython(CELLS[0].platform).command(), "-B", "-c", program], text=True)
     assert there.strip() == source._Syntax(text).text

@@ -55,6 +55,6 @@ def test_a_variable_activates_a_program_that_one_cannot_edit(python):
     borrow = f"import sys; sys.path += {sys.path!r}; import triton; "
     program = borrow + "print(triton.JITFunction.run.__module__)"
     assert python("-c", program).stdout.strip() == "triton.runtime.jit"
-    assert python("-c", program, STRATA_KERNELS_ACTIVATE="sample").stdout.strip() == "strata_kernels.activation.serving"
+    assert python("-c", program, STRATA_KERNELS_ACTIVATE="sample").stdout.strip() == "strata_kernels.interop.launches"
     wrong = python("-c", program, STRATA_KERNELS_ACTIVATE="absent", STRATA_KERNELS_ON_MISS="error")
     assert (wrong.returncode, "No wheel of absent" in wrong.stderr) == (1, True)

@@ -27,11 +27,14 @@ def test_installs_at_once_do_the_work_once_over_an_interrupted_one(empty):
         "from strata_build.toolchains import Component; from strata_matrix import CELLS\n"
         f"assert (Component({SMALLEST.name!r}, CELLS[0].platform).install() / {STUB!r}).is_file()"
     )
-    children = [subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE, text=True) for _ in range(3)]
-    output = "".join(child.communicate()[1] for child in children)
+    children = [
+        subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        for _ in range(3)
+    ]
+    output = "".join(child.communicate()[0] for child in children)
     assert [child.returncode for child in children] == [0, 0, 0], output
     assert output.count("Installing") == 1
-    assert "[2/2]" in output
+    assert all(line.startswith(("Installing", "Waiting")) for line in output.splitlines())
     assert not (empty / SMALLEST.identity / "half-written").exists()
 
 

@@ -10,8 +10,9 @@ import pytest
 
 import strata_kernels
 from strata_kernels.interop.cpu_as_cuda import pretend_cuda
-from strata_kernels.interop.device_queries import Card, answer_as
+from strata_kernels.interop.device_queries import answer_as
 from strata_kernels.runtime.discovery import find_installed
+from strata_kernels.runtime.driver import Device
 from strata_matrix import arch_for
 from support.projects import strata_build, unpack
 
@@ -53,7 +54,7 @@ def test_every_launch_is_a_hit(installed, machine, example, number):
 
     machine.start(number)
     pretend_cuda(torch)
-    answer_as(Card.typical(arch_for(number)))
+    answer_as(Device.typical(arch_for(number)))
     strata_kernels.activate(f"{example}-example-kernels", on_miss="error")
     runpy.run_path(str(SCRIPTS[example]))["make_step"]()()
     manifest = strata_kernels.load(f"{example}-example-kernels").selection().manifest

@@ -39,7 +39,9 @@ def best_for(cell):
     found = [manifest for manifest in installed.manifests if cell in (None, manifest.cell.name)]
     if len(found) != 1:
         names = ", ".join(manifest.cell.name for manifest in installed.manifests) or "none"
-        raise pytest.UsageError(installed.unreadable.get(cell) or f"--cell must name an installed cell: {names}.")
+        raise pytest.UsageError(
+            str(installed.unreadable.get(cell, "")) or f"--cell must name an installed cell: {names}."
+        )
     (manifest,) = found
     try:
         return _on_gpu(manifest)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -69,6 +70,13 @@ def test_each_cell_gets_the_nearest_gpu_that_can_run_it(tmp_path):
     assert on_gpu["sm75-cu13"] == ("t4", "native")
     assert on_gpu["sm89-cu12"] == (["self-hosted", "5090"], "replayed")
     assert "sm90-cu12" not in on_gpu
+
+
+def test_the_gpu_suite_runs_in_one_of_the_planned_jobs(tmp_path):
+    (step,) = (step for step in JOBS["test"]["steps"] if step.get("run") == "nox -s gpu")
+    wanted = dict(re.findall(r"matrix\.(\w+) == '([^']+)'", step["if"]))
+    for runners, expected in [('{"sm90": "h100"}', ["h100"]), ('{"sm75": "t4"}', [])]:
+        assert [job["runner"] for job in plan(tmp_path, runners)["tests"] if wanted.items() <= job.items()] == expected
 
 
 @pytest.mark.parametrize(

@@ -206,10 +206,22 @@ def test_what_is_left_out_says_why(kernel):
         strata_kernels.load("sample").kernel("scael")
 
 
-def test_launches_leak_no_references(kernel):
-    scale, tensor, grid = kernel("scale"), ExchangeTensor(), lambda meta: (0,)
-    scale[grid](tensor, tensor, 1.0, 16, NEGATE=False)
-    counts = [sys.getrefcount(value) for value in (tensor, grid, scale)]
-    for _ in range(100):
-        scale[grid](tensor, tensor, 1.0, 16, NEGATE=False)
-    assert [sys.getrefcount(value) for value in (tensor, grid, scale)] == counts
+@either_tensor
+def test_launches_leak_no_references(kernel, machine, tensor):
+    scale, x, sizes, factor = kernel("scale"), tensor(), (1, 2), 1.5
+
+    def grid(meta):
+        return sizes
+
+    def launch():
+        for each in (grid, sizes):
+            scale[each](x, x, factor, 16, NEGATE=False)
+
+    launch()
+    counts = [sys.getrefcount(value) for value in (x, grid, sizes, factor, scale)]
+    blocks = sys.getallocatedblocks()
+    for _ in range(500):
+        launch()
+    assert sys.getallocatedblocks() - blocks < 100
+    assert [sys.getrefcount(value) for value in (x, grid, sizes, factor, scale)] == counts
+    assert len(machine.calls("launch")) == 1002

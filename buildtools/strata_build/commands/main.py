@@ -3,11 +3,11 @@
 import argparse
 import importlib
 import signal
-import sys
 from collections.abc import Sequence
 
 from strata_build.errors import BuildError, InputError
 from strata_kernels import StrataError, __version__
+from strata_kernels.cli.running import INTERRUPTED, add_common_options, run_command
 from strata_matrix import MatrixError
 
 _GROUPS = {
@@ -16,18 +16,21 @@ _GROUPS = {
     "releasing": ("report", "check-set", "index"),
 }
 COMMANDS = {name: f"{group}.{name.replace('-', '_')}" for group, names in _GROUPS.items() for name in names}
+_STATUSES = {InputError: 2, MatrixError: 2, BuildError: 1, StrataError: 1, OSError: 1, KeyboardInterrupt: INTERRUPTED}
 _BUILD_EXTRA = ("filelock", "jinja2", "jsonschema", "packaging", "psutil")
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="strata-build", description="Builds GPU kernels into per-arch wheels.")
     parser.add_argument("--version", action="version", version=__version__)
+    add_common_options(parser)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, place in COMMANDS.items():
         module = importlib.import_module(f"strata_build.commands.{place}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
         module.add_arguments(command)
+        add_common_options(command)
     return parser
 
 
@@ -35,20 +38,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     # A CI runner's cancel then cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return run_command(args, lambda: _run(args), _STATUSES)
+
+
+def _run(args: argparse.Namespace) -> int:
     try:
         return int(args.run(args))
-    except (InputError, MatrixError) as error:
-        return _fail(error, 2)
-    except (BuildError, StrataError, OSError) as error:
-        return _fail(error, 1)
     except ModuleNotFoundError as error:
         if error.name not in _BUILD_EXTRA:
             raise
-        return _fail(f'strata-build needs {error.name}. Run: pip install "strata-kernels[build]"', 2)
-    except KeyboardInterrupt:
-        return _fail("Stopped. The work that was finished is kept.", 130)
-
-
-def _fail(error: object, status: int) -> int:
-    print(f"error: {error}", file=sys.stderr)
-    return status
+        raise InputError(f"strata-build needs {error.name}.", command='pip install "strata-kernels[build]"') from error
+    except KeyboardInterrupt as interrupt:
+        raise KeyboardInterrupt("Stopped. The work that was finished is kept.") from interrupt

@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-import strata_build
-import strata_kernels
-import strata_matrix
+from strata_build.store.own_code import PACKAGES
 
-PACKAGES = {module.__name__: Path(module.__path__[0]) for module in (strata_matrix, strata_kernels, strata_build)}
+__all__ = ["PACKAGES", "lend_packages"]
 
 
 def lend_packages(folder: Path) -> Path:

@@ -1,7 +1,9 @@
 """Child processes: each in a group of its own, with a time limit, and none left behind."""
 
 import contextlib
+import logging
 import os
+import shlex
 import signal
 import subprocess
 import threading
@@ -12,6 +14,7 @@ from typing import Any
 from strata_build.errors import BuildError
 
 DEFAULT_TIME_LIMIT = 600
+_log = logging.getLogger(__name__)
 
 
 class CompileError(BuildError):
@@ -46,6 +49,7 @@ class Children:
         self._stopped = False
 
     def start(self, command: Sequence[str | Path], **options: Any) -> "subprocess.Popen[bytes]":
+        _log.debug("Running %s", shlex.join(map(str, command)))
         with self._lock:
             if self._stopped:
                 raise StoppedError("The build was stopped.")
@@ -72,6 +76,7 @@ class Children:
                 raise CompileError(f"{name} {why_timed_out(self.time_limit)}.") from None
             finally:
                 self.end(child)
+        _log.debug("%s ended with status %d%s", name, child.returncode, output and f":\n{output.rstrip()}")
         if child.returncode < 0:
             raise CompileError(f"{name} {why_died(-child.returncode)}.\n{output[-600:]}".rstrip())
         return child.returncode, output

@@ -10,9 +10,11 @@ from typing import Any
 
 from strata_kernels.format.signature import NotAValueError, encode_constant, function_reference, triton_kind
 from strata_kernels.interop.cpu_as_cuda import pretend_cuda
-from strata_kernels.interop.device_queries import Card, answer_as
+from strata_kernels.interop.device_queries import answer_as
 from strata_kernels.interop.import_hooks import when_imported
+from strata_kernels.interop.launches import Interceptor
 from strata_kernels.interop.source import export, unwrap
+from strata_kernels.runtime.driver import Device
 from strata_matrix import arch_for
 
 
@@ -78,11 +80,6 @@ def describe(reference: str, passed: list[str]) -> dict[str, Any]:
     }
 
 
-def ignore_launches(triton: Any) -> None:
-    """A module may launch kernels as it is imported: a script without a main guard does."""
-    triton.JITFunction.run = triton.runtime.Autotuner.run = lambda *args, **kwargs: None
-
-
 def main() -> None:
     request = json.loads(Path("request.json").read_bytes())
     result = Path("result.json").absolute()
@@ -90,8 +87,8 @@ def main() -> None:
     assert arch
     sys.path[:0] = request["paths"]
     when_imported("torch", pretend_cuda)
-    when_imported("triton", ignore_launches)
-    answer_as(Card.typical(arch))
+    Interceptor().install()  # a script with no main guard launches kernels as it is imported
+    answer_as(Device.typical(arch))
     answers = []
     for reference, passed in request["kernels"]:
         try:

@@ -1,5 +1,6 @@
 """Runs the exporter for one arch."""
 
+import functools
 import importlib.util
 import json
 import os
@@ -55,6 +56,7 @@ def export_kernels(
     return {kernel: answer.get("error") or Exported(**answer) for kernel, answer in zip(listed, answers, strict=True)}
 
 
+@functools.cache
 def _own_sources() -> list[tuple[str, str]]:
     return sorted(
         (str(path.relative_to(folder.parent)), digest(path.read_bytes()))

@@ -22,7 +22,8 @@ def launches_for(project: Project, launches: list[Launch], arch: Arch) -> list[L
         file = project.recordings[0].name
         raise project.error(
             "cache.launches",
-            f"nothing was recorded for {arch}. Run: strata-build record --arch {arch} --out {file} -- python WORKLOAD",
+            f"nothing was recorded for {arch}.",
+            command=f"strata-build record --arch {arch} --out {file} -- python WORKLOAD",
         )
     return found
 

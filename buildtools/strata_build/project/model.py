@@ -118,5 +118,5 @@ class Project:
     def folder(self) -> Path:
         return self.file.parent
 
-    def error(self, key: str, problem: str) -> InputError:
-        return InputError(f"{self.file}: {key}: {problem}")
+    def error(self, key: str, problem: str, *, command: str | None = None) -> InputError:
+        return InputError(f"{self.file}: {key}: {problem}", command=command)

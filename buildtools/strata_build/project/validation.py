@@ -24,8 +24,8 @@ def validate(document: Any, schema: Path, where: object) -> None:
     found = document.get("format") if isinstance(document, dict) else None
     if type(found) is int and found > 1:
         raise InputError(
-            f"{where}: format {found} is newer than this strata-kernels reads. "
-            'Run: pip install --upgrade "strata-kernels[build]"'
+            f"{where}: format {found} is newer than this strata-kernels reads.",
+            command='pip install --upgrade "strata-kernels[build]"',
         )
     errors = _validator(schema).iter_errors(document)
     problems = list(dict.fromkeys(f"{where}: {problem}" for error in errors for problem in _explain(error)))

@@ -13,14 +13,14 @@ from strata_build.execution.sizes import show_size
 from strata_build.release.wheel_files import DamagedWheelError, WheelFile, split_cell
 from strata_build.wheels.caches import extras
 from strata_build.wheels.provenance import TOOLCHAIN_FILE
-from strata_kernels.audit.inspection import inspect_cell
+from strata_build.wheels.runtime import LAUNCHER
+from strata_kernels.audit.inspection import find_problems
 from strata_kernels.errors import CacheError
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.format.signature import canonical
 from strata_kernels.runtime.discovery import SHIPPED, VERSION_FILE, project_folder
 from strata_matrix import CELLS, Cell
 
-_LAUNCHER = "strata_kernels/_launcher.abi3.so"
 _MOST_LISTED = 5
 
 
@@ -116,7 +116,7 @@ def _project_problems(own: list[WheelFile], version: Version, runtimes: list[Whe
 
 def _top_problems(top: WheelFile, cell_wheels: list[WheelFile]) -> Iterator[str]:
     if top.name == SHIPPED:
-        if _LAUNCHER not in top.files:
+        if LAUNCHER not in top.files:
             yield f"{top} has no launcher, so it could run nothing. Build it with a C compiler."
     elif not _is_top(top) or top.read(_version_file(top)).strip() != str(top.version).encode():
         yield f"{top} does not hold its version in {_version_file(top)}. Build it again."
@@ -178,10 +178,10 @@ def _cell_problems(
 
 def cache_problems(wheel: WheelFile, folder: Path) -> list[str]:
     """How the cache unpacked from a wheel differs from its manifest, its arch's limits or the wheel's name."""
-    problems = inspect_cell(folder)
+    # A problem's command would reinstall the wheel, which is no help to its maker.
+    problems = [problem.cause.removesuffix(".") for problem in find_problems(folder)]
     with contextlib.suppress(CacheError):  # which is then among the problems
         manifest = Manifest(folder)
         if (manifest.project, manifest.version, manifest.cell) != (wheel.project, str(wheel.version), wheel.cell):
             problems.insert(0, f"its manifest is that of {manifest.project} {manifest.version} for {manifest.cell}")
-    # The runtime's advice is to reinstall, and its path is a scratch folder's.
-    return [problem.replace(f"{folder}/", "").partition(". Run: pip install --force")[0] for problem in problems]
+    return [problem.replace(f"{folder}/", "") for problem in problems]

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from strata_build.store.files import write_atomically
+from strata_build.store.own_code import code_hash
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,11 @@ class Store:
     def produce(
         self, key: str, make: Callable[[], Entry], is_current: Callable[[Entry], bool] = lambda entry: True
     ) -> Entry:
-        """The stored entry, or a new one. Threads that want the same key wait for the first."""
+        """The stored entry, or a new one. Threads that want the same key wait for the first.
+
+        `key` covers the inputs. The code of the module that `make` is written in, and of its imports, is added here.
+        """
+        key = key_of(key, code_hash(make.__module__))
         with self._locks.setdefault(key, threading.Lock()):
             entry = self.get(key)
             if entry is None or not is_current(entry):

@@ -3,10 +3,12 @@
 import functools
 import hashlib
 import json
+import logging
 import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -18,6 +20,7 @@ from strata_build.store.folders import toolchains_folder
 from strata_matrix import Platform
 
 _MARKER = ".complete"
+_log = logging.getLogger(__name__)
 
 
 @functools.cache
@@ -79,13 +82,12 @@ class Component:
     def _install_afresh(self, prefix: Path) -> None:
         # conda packages hold their own path, so the folder is filled in place and the marker written last.
         shutil.rmtree(prefix, ignore_errors=True)
-        print(f"Installing {self.name} into {prefix} (once)", file=sys.stderr, flush=True)
         if "requirement" in self.packages[0]:
             self._install_wheels(prefix)
         else:
             request = {"packages": self.packages, "prefix": str(prefix), "cache": str(prefix.parent / "downloads")}
             installer = [sys.executable, "-P", str(Path(__file__).with_name("conda.py")), json.dumps(request)]
-            subprocess.run(installer, check=True, stdout=sys.__stderr__, stderr=subprocess.PIPE, text=True)
+            self._run_installer(installer, prefix, os.environ)
         (prefix / _MARKER).write_bytes(os.fsencode(prefix))
 
     def _install_wheels(self, prefix: Path) -> None:
@@ -97,7 +99,14 @@ class Component:
         command += ["--disable-pip-version-check", "--no-user", "--target", str(prefix), "-r", str(pins)]
         # The user's mirror and certificates apply; their constraints are about other environments.
         env = os.environ | {"PIP_CONSTRAINT": os.devnull, "PIP_REQUIRE_VIRTUALENV": "0"}
-        subprocess.run(command, check=True, env=env, stdout=sys.__stderr__, stderr=subprocess.PIPE, text=True)
+        self._run_installer(command, prefix, env)
+
+    def _run_installer(self, command: list[str], prefix: Path, env: Mapping[str, str]) -> None:
+        """The user sees one line. The installer's own log is kept for --verbose, and for the error if it fails."""
+        print(f"Installing {self.name} into {prefix.parent} (once)", file=sys.stderr, flush=True)
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        _log.debug("The installer of %s said:\n%s%s", self.name, done.stdout, done.stderr)
+        done.check_returncode()
 
 
 def _is_complete(prefix: Path) -> bool:

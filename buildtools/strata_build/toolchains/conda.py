@@ -13,7 +13,7 @@ import rattler
 CHANNEL = os.environ.get("STRATA_BUILD_CONDA_CHANNEL") or "conda-forge"
 
 
-class Progress:
+class _Reporter:
     """rattler skips the callbacks that its reporter lacks."""
 
     def __init__(self, total: int) -> None:
@@ -22,7 +22,7 @@ class Progress:
 
     def on_link_start(self, operation: int, package_name: str) -> int:
         self.done += 1
-        print(f"  [{self.done}/{self.total}] {package_name}", flush=True)
+        print(f"[{self.done}/{self.total}] {package_name}", flush=True)
         return operation
 
 
@@ -43,7 +43,7 @@ def main() -> None:
         cache_dir=Path(request["cache"]),
         execute_link_scripts=False,
         show_progress=False,
-        reporter=cast(rattler.InstallerReporter, Progress(len(records))),
+        reporter=cast(rattler.InstallerReporter, _Reporter(len(records))),
     )
     try:
         asyncio.run(install)

@@ -35,8 +35,8 @@ def cell_wheel(
     made_by: dict[str, str],
     tools: Tools,
 ) -> Wheel:
-    needed = {soname.partition(".so")[0][3:] for library in libraries for soname in library.needed}
-    packages = sorted({package for name in needed if (package := cell.cuda.libraries[name]["package"])})
+    needed = [cell.cuda.library_of(soname) for library in libraries for soname in library.needed]
+    packages = sorted({entry["package"] for entry in needed if entry and entry["package"]})
     major = cell.cuda.major
     metadata = {
         "name": f"{project.name}-{cell}",

@@ -1,16 +1,20 @@
 """The strata-kernels wheel itself, with its launcher compiled by the locked host compiler."""
 
+import io
 import json
 import shlex
+import zipfile
 from pathlib import Path
 
-from strata_build.compiling.tools import Tools
+from strata_build.compiling.tools import Tools, local_tools
 from strata_build.execution.lending import PACKAGES
+from strata_build.store.files import write_atomically
 from strata_build.toolchains import HostCompiler
 from strata_build.wheels.provenance import host_toolchain
 from strata_build.wheels.setuptools_runner import Wheel, run_setuptools
 from strata_matrix import Platform
 
+LAUNCHER = "strata_kernels/_launcher.abi3.so"
 _OUTER_FOLDERS = {"strata_matrix": "matrix", "strata_kernels": "kernels", "strata_build": "buildtools"}
 # setup.py copies these into the package, so that an installed strata-build makes the same wheel as a checkout.
 _ROOT_FILES = ("pyproject.toml", "setup.py", "README.md", "strata_kernels.pth")
@@ -40,10 +44,16 @@ def runtime_wheel(platform: Platform, tools: Tools) -> Wheel:
             "CC": gcc,
             "CFLAGS": _COMPILE_FLAGS,
             "LDSHARED": linker,
-            "STRATA_REQUIRE_LAUNCHER": "1",
             "STRATA_TOOLCHAIN": made_by,
         }
 
     compiler = [made_by, _COMPILE_FLAGS]
     options = ("--plat-name", platform.wheel_tag)
     return run_setuptools(source_tree(), platform, tools, options=options, compiler=compiler, prepare=prepare)
+
+
+def write_launcher(platform: Platform, path: Path) -> None:
+    """The launcher alone, for a checkout, or for an install on a machine that cannot compile it."""
+    with local_tools() as tools:
+        wheel = zipfile.ZipFile(io.BytesIO(runtime_wheel(platform, tools).data))
+    write_atomically({path: wheel.read(LAUNCHER)})

@@ -1,6 +1,5 @@
 """The recorder, inside each process of a workload."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -12,29 +11,29 @@ from strata_kernels.interop.capture import (
     bind,
     describe_autotuned,
     describe_launch,
-    diversion,
-    diverted,
     pruned_configs,
     run_config,
 )
 from strata_kernels.interop.cpu_as_cuda import pretend_cuda
-from strata_kernels.interop.device_queries import Card, answer_as, truthfully
+from strata_kernels.interop.device_queries import answer_as, truthfully
 from strata_kernels.interop.import_hooks import when_imported
+from strata_kernels.interop.launches import Interceptor, diverted
 from strata_kernels.interop.source import unwrap
+from strata_kernels.runtime.driver import Device
 
 LAUNCHES, REFUSALS, READ_SM_COUNT = "launches.jsonl", "refusals.txt", "read-sm-count"
 
 
 def install(folder: str, card: list[Any], on_gpu: bool) -> None:
-    recorder = _Recorder(folder, Card(*card), on_gpu)
+    recorder = _Recorder(folder, Device(*card), on_gpu)
     if not on_gpu:
         when_imported("torch", pretend_cuda)
     answer_as(recorder.card, functools.cache(lambda: recorder.note(READ_SM_COUNT, "")))
-    when_imported("triton", recorder.intercept)
+    recorder.install()
 
 
-class _Recorder:
-    def __init__(self, folder: str, card: Card, on_gpu: bool) -> None:
+class _Recorder(Interceptor):
+    def __init__(self, folder: str, card: Device, on_gpu: bool) -> None:
         self.folder, self.card, self.on_gpu = folder, card, on_gpu
         self.seen: set[str] = set()
 
@@ -58,25 +57,20 @@ class _Recorder:
         self.seen.add(text)
         return len(self.seen) > count
 
-    def intercept(self, triton: Any) -> None:
-        triton_run, triton_tune = triton.JITFunction.run, triton.runtime.Autotuner.run
+    def launch(self, kernel: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.record(kernel, lambda: describe_launch(kernel, bind(kernel, args, kwargs)))
+        return self._run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
 
-        def launch(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-            with truthfully():
-                return triton_run(kernel, *args, **kwargs) if self.on_gpu else None
+    def autotune(self, tuner: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        kwargs = dict(kwargs, grid=grid, warmup=warmup)
+        self.record(unwrap(tuner), lambda: describe_autotuned(tuner, args, kwargs))
+        with diverted(self._run):
+            if self.on_gpu:
+                with truthfully():
+                    return self.triton_autotune(tuner, *args, **kwargs)
+            tuner.best_config = pruned_configs(tuner, args, kwargs)[0]
+            return run_config(tuner, tuner.best_config, args, kwargs)
 
-        def run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if sink := diversion.sink:
-                return sink(kernel, *args, **kwargs)
-            self.record(kernel, lambda: describe_launch(kernel, bind(kernel, args, kwargs)))
-            return launch(kernel, *args, **kwargs)
-
-        def tune(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-            self.record(unwrap(tuner), lambda: describe_autotuned(tuner, args, kwargs))
-            with diverted(launch), truthfully() if self.on_gpu else contextlib.nullcontext():
-                if self.on_gpu:
-                    return triton_tune(tuner, *args, **kwargs)
-                tuner.best_config = pruned_configs(tuner, args, kwargs)[0]
-                return run_config(tuner, tuner.best_config, args, kwargs)
-
-        triton.JITFunction.run, triton.runtime.Autotuner.run = run, tune
+    def _run(self, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with truthfully():
+            return self.triton_launch(kernel, *args, **kwargs) if self.on_gpu else None

@@ -9,7 +9,7 @@ from pathlib import Path
 from strata_build.project.recordings import Launch, read_launches
 from strata_build.workloads import recorder, run_workload
 from strata_kernels.format.signature import canonical
-from strata_kernels.interop.device_queries import Card
+from strata_kernels.runtime.driver import Device
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class RecordedRun:
     read_sm_count: bool
 
 
-def record_run(command: Sequence[str], card: Card, *, on_gpu: bool) -> RecordedRun:
+def record_run(command: Sequence[str], card: Device, *, on_gpu: bool) -> RecordedRun:
     with tempfile.TemporaryDirectory(prefix="strata-") as name:
         work = Path(name)
         for file in (recorder.LAUNCHES, recorder.REFUSALS):

@@ -1,59 +1,55 @@
 """The tuner, inside each process of a workload. It times the cache's own images on the workload's own arguments."""
 
-import functools
 import json
 import statistics
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import strata_kernels
-from strata_kernels import _launcher
-from strata_kernels.activation import autotuning
-from strata_kernels.errors import StrataError
-from strata_kernels.format.entries import Variant
+from strata_kernels import Cache, StrataError, Trial
 from strata_kernels.format.manifest import Manifest
-from strata_kernels.format.signature import MISSING, leaves
-from strata_kernels.interop.capture import run_config
-from strata_kernels.runtime import cache
-from strata_kernels.runtime.discovery import Installed, canonical_name, find_installed
-from strata_kernels.runtime.loading import Launcher, make_launcher
-from strata_kernels.runtime.matching import dispatch_slots, generality, matching_variants
+from strata_kernels.format.signature import canonical, leaves
+from strata_kernels.runtime.discovery import Installed
+from strata_kernels.runtime.matching import generality
 from strata_kernels.runtime.selection import Selection
 
 _REPEATS = 15
 _CACHE_FLUSH_BYTES = 256 << 20
-_SHAPES_TIMED = 8  # for each variant of a declared kernel
-
-Trials = list[tuple[Variant, Callable[[], Any]]]
+_SHAPES_TIMED = 8  # for each variant and key
 
 
 def install(cell_folder: str, timings: str) -> None:
     manifest = Manifest(cell_folder)
     only = Installed(manifest.project, (manifest,), {}, None)
-    _Timer.file, _Timer.project = timings, manifest.project
-    vars(cache).update(
-        find_installed=lambda project: only if canonical_name(project) == only.project else find_installed(project),
-        Kernel=_TimedKernel,
-    )
-    vars(autotuning).update(ServedAutotuner=_TimedAutotuner)
+    strata_kernels.provide(Cache(manifest.project, installed=only, on_choice=Timer(timings)))
     strata_kernels.activate(manifest.project, on_miss="warn")
 
 
-class _Timer:
-    file: str
-    project: str
+class Timer:
+    """Appends a line to its file for each launch that it times."""
 
-    @classmethod
-    def time_all(cls, selection: Selection, key: dict[str, Any], trials: Trials, values: list[Any]) -> None:
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self._shapes: defaultdict[str, set[str]] = defaultdict(set)
+
+    def __call__(self, selection: Selection, key: dict[str, Any], trials: list[Trial], values: list[Any]) -> None:
         import torch
 
         # Only the variants that a launch would choose among.
-        best = min(generality(variant) for variant, _ in trials)
-        trials = [(variant, launch) for variant, launch in trials if generality(variant) == best]
-        if selection.manifest.project != cls.project or len(trials) < 2 or torch.cuda.is_current_stream_capturing():
+        best = min(generality(trial.variant) for trial in trials)
+        trials = [trial for trial in trials if generality(trial.variant) == best]
+        if len(trials) < 2 or torch.cuda.is_current_stream_capturing():
             return
         if selection.level != "native":
             raise StrataError(f"{selection.device} is not an {selection.cell.arch}, and only native timings count.")
+        variant = trials[0].variant
+        row = {"kernel": variant.kernel, "constants": variant.constants, "signature": variant.signature, "key": key}
+        shapes, shape = self._shapes[canonical(row)], str([getattr(leaf, "shape", leaf) for leaf in leaves(values)])
+        if shape in shapes or len(shapes) >= _SHAPES_TIMED:
+            return
+        shapes.add(shape)
+
         tensors = [getattr(leaf, "base", leaf) for leaf in leaves(values)]
         storages = {t.untyped_storage().data_ptr(): t.untyped_storage() for t in tensors if isinstance(t, torch.Tensor)}
         saved = [(storage, storage.clone()) for storage in storages.values()]
@@ -64,11 +60,9 @@ class _Timer:
                 storage.copy_(copy)
 
         with torch.cuda.device(selection.device.ordinal):
-            times = [[variant.config, _microseconds(launch, restore)] for variant, launch in trials]
+            times = [[trial.variant.config, _microseconds(trial.launch, restore)] for trial in trials]
         restore()
-        variant = trials[0][0]
-        row = {"kernel": variant.kernel, "constants": variant.constants, "signature": variant.signature, "key": key}
-        with open(cls.file, "ab", buffering=0) as file:
+        with open(self.file, "ab", buffering=0) as file:
             file.write(f"{json.dumps(row | {'gpu': selection.device.name, 'times': times})}\n".encode())
 
 
@@ -85,47 +79,3 @@ def _microseconds(launch: Callable[[], Any], restore: Callable[[], None]) -> flo
         end.record()
     torch.cuda.synchronize()
     return float(1000 * statistics.median(start.elapsed_time(end) for start, end in events[1:]))
-
-
-class _TimedAutotuner(autotuning.ServedAutotuner):
-    def choose(
-        self, held: list[autotuning.Held], key: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        trials: Trials = [
-            (each.variant, functools.partial(run_config, self.tuner, each.config, args, kwargs)) for each in held
-        ]
-        _Timer.time_all(held[0].selection, key, trials, [*args, *kwargs.values()])
-        return super().choose(held, key, args, kwargs)
-
-
-class _TimedKernel(cache.Kernel):
-    def _resolve(self, bound: dict[str, Any], device: int) -> Launcher:
-        selection, call = self._call(bound, device)
-        chosen = self._launcher_of(selection, self._choose(selection, call))
-        variants = [
-            variant for variant in matching_variants(selection.manifest, call) if not selection.why_not(variant)
-        ]
-        shapes: set[str] = set()
-
-        def launch(grid: Any, bound: dict[str, Any]) -> None:
-            shape = str([getattr(leaf, "shape", leaf) for leaf in leaves(list(bound.values()))])
-            # A grid given as numbers suits one tile size alone.
-            fits_any = callable(grid) or len({str(self._tiles(variant)) for variant in variants}) == 1
-            if fits_any and shape not in shapes and len(shapes) < _SHAPES_TIMED:
-                shapes.add(shape)
-                trials: Trials = [
-                    (variant, functools.partial(self._launcher_of(selection, variant), grid, (), bound))
-                    for variant in variants
-                ]
-                _Timer.time_all(selection, {}, trials, list(bound.values()))
-            chosen(grid, (), bound)
-
-        return launch
-
-    def _tiles(self, variant: Variant) -> list[Any]:
-        return [variant.settings[name] for name in self._entry.constexprs]
-
-    def _launcher_of(self, selection: Selection, variant: Variant) -> Callable[..., Any]:
-        names, constant = dispatch_slots(self._entry)
-        target = make_launcher(selection, variant)
-        return _launcher.Dispatcher(variant.label, names, constant, (MISSING,) * len(names), 0, lambda *_: target).run

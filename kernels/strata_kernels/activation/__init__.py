@@ -1,49 +1,62 @@
 """Serves unchanged `kernel[grid](...)` calls from installed caches."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 import strata_kernels
-from strata_kernels.activation.misses import POLICIES, MissWarning
 from strata_kernels.errors import CacheError, StrataError
-from strata_kernels.interop.device_queries import Card, answer_as
-from strata_kernels.interop.import_hooks import when_imported
 
-__all__ = ["MissWarning", "activate"]
+if TYPE_CHECKING:
+    from strata_kernels.activation.server import Server
+
+__all__ = ["MissWarning", "activate", "deactivate"]
+
+POLICIES = ("compile", "warn", "error")
+_server: "Server | None" = None
+
+
+class MissWarning(UserWarning):
+    """Triton compiles a kernel at run time, because no installed wheel holds it."""
 
 
 def activate(project: str, on_miss: str = "warn", *, record_misses: str | os.PathLike[str] | None = None) -> None:
-    """From now on, Triton launches come from this project's wheels. Call it before the kernels' modules are imported.
+    """Serves Triton launches from a project's wheels from now on. Call it before the kernels' modules are imported.
 
-    A launch that the wheels lack is compiled as usual ("compile"), compiled with a warning ("warn"), or refused
-    ("error"). With `record_misses`, it is also appended to that recording. Several projects may be active; the last
-    call's policy holds.
+    Several projects may be active at once. The options of the last call hold for all of them.
+
+    Args:
+        project: The name of the project's main wheel.
+        on_miss: What happens to a launch that the wheels lack. With "compile", Triton compiles it as usual. With
+            "warn", it does so with a `MissWarning`. With "error", the launch raises `MissError`.
+        record_misses: A recording to which each such launch is appended.
+
+    Raises:
+        UnknownReleaseError: Triton is a release that this strata-kernels does not know. If Triton is not imported
+            yet, its import raises this.
     """
+    global _server
     if on_miss not in POLICIES:
         raise StrataError(f"on_miss is {on_miss!r}. Choose one of: {', '.join(POLICIES)}.")
     cache = strata_kernels.load(project)
-    from strata_kernels.activation import serving
+    from strata_kernels.activation.misses import Misses
+    from strata_kernels.activation.server import Server
 
     if on_miss == "error" and not (cache.installed.manifests or cache.installed.unreadable):
-        raise CacheError(f'No wheel of {project} is installed. Run: pip install "{project}[sm75]", with your arch.')
-    if not serving.ACTIVE.caches:
-        answer_as(_replayed_card())
-        when_imported("triton", _intercept)
-    serving.ACTIVE.add(cache, on_miss, os.path.abspath(record_misses) if record_misses else None)
+        raise CacheError(
+            f"No wheel of {project} is installed. Install the one for your arch, which is sm75 in this example.",
+            command=f'pip install "{project}[sm75]"',
+        )
+    misses = Misses(on_miss, os.path.abspath(record_misses) if record_misses else None)
+    _server = _server or Server()
+    _server.add(cache, misses)
 
 
-def _replayed_card() -> Card | None:
-    from strata_kernels.runtime.cache import replayed_arch
+def deactivate() -> None:
+    """Undoes every `activate`: Triton and torch are as they were, and Triton compiles its own kernels again.
 
-    sm_count = os.environ.get("STRATA_KERNELS_SM_COUNT") or "0"
-    if not sm_count.isdecimal():
-        raise StrataError(f"STRATA_KERNELS_SM_COUNT is {sm_count!r}. Give a whole number, or unset it.")
-    arch = replayed_arch()
-    return Card.typical(arch, int(sm_count)) if arch else None
-
-
-def _intercept(triton: Any) -> None:
-    from strata_kernels.activation import autotuning, serving
-
-    serving.intercept(triton.JITFunction)
-    autotuning.intercept(triton.runtime.Autotuner)
+    Images that were loaded stay loaded, since a captured CUDA graph may use them. With nothing active, it does nothing.
+    """
+    global _server
+    if _server:
+        _server.stop()
+    _server = None

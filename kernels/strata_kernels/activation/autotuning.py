@@ -1,13 +1,15 @@
-"""Takes the place of Autotuner.run: the config is one that the cache holds, and nothing is benchmarked."""
+"""Serves a kernel under `triton.autotune`: the config is one that the cache holds, and nothing is benchmarked."""
 
-from collections.abc import Callable
+import functools
 from typing import Any, NamedTuple
 
-from strata_kernels.activation.serving import ACTIVE, Found, make_dispatcher, served
+from strata_kernels.activation.serving import Found, ServedKernel, make_dispatcher
 from strata_kernels.errors import CacheError, MissError, StrataError
 from strata_kernels.format.entries import Variant, tuning_id
 from strata_kernels.interop.capture import describe_autotuned, look_at_config, pruned_configs, run_config, tuning_key
-from strata_kernels.interop.source import unwrap
+from strata_kernels.interop.device_queries import truthfully
+from strata_kernels.interop.launches import diverted
+from strata_kernels.runtime.cache import Cache
 from strata_kernels.runtime.loading import check_devices
 from strata_kernels.runtime.matching import generality
 from strata_kernels.runtime.selection import Selection
@@ -17,6 +19,7 @@ class Held(NamedTuple):
     """One of the autotuner's configs, and the variant that serves it."""
 
     config: Any
+    cache: Cache
     selection: Selection
     variant: Variant
 
@@ -30,24 +33,25 @@ class _Choice:
 
 
 class ServedAutotuner:
-    def __init__(self, tuner: Any) -> None:
-        self.tuner, self.kernel = tuner, served(unwrap(tuner))
-        self._dispatcher = make_dispatcher(self.kernel.kernel, list(tuner.keys), lambda bound, device: _Choice(device))
+    def __init__(self, tuner: Any, served: ServedKernel) -> None:
+        self.tuner, self.served = tuner, served
+        self._dispatcher = make_dispatcher(served.kernel, list(tuner.keys), lambda bound, device: _Choice(device))
         self._seen_keys: set[str] = set()
 
-    def run(self, triton_run: Callable[..., Any], grid: Any, args: tuple[Any, ...], given: dict[str, Any]) -> Any:
+    def run(self, grid: Any, args: tuple[Any, ...], given: dict[str, Any]) -> Any:
         choice = self._dispatcher.look_up(args, given)
         kwargs = dict(given, grid=grid, warmup=False)
         if not choice.made:
             choice.config = self._decide(args, kwargs, choice.device)
             choice.made = True
         if choice.config is None:
-            with ACTIVE.compiling():
-                return triton_run(self.tuner, *args, **kwargs)
+            interceptor = self.served.active.interceptor
+            with truthfully(), diverted(interceptor.triton_launch):
+                return interceptor.triton_autotune(self.tuner, *args, **kwargs)
         self.tuner.best_config = choice.config
         return run_config(self.tuner, choice.config, args, kwargs)
 
-    def choose(self, held: list[Held], key: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _choose(self, held: list[Held], key: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The most specialised variant, and of those the one tuned for this key, or else for another."""
 
         def rank(each: Held) -> tuple[Any, ...]:
@@ -55,7 +59,16 @@ class ServedAutotuner:
             tuned = tuning_id(variant.kernel, variant.constants, variant.signature, key) in variant.tuned_for
             return generality(variant), not tuned, not variant.tuned_for
 
-        return min(held, key=rank).config
+        best = min(held, key=rank)
+        if best.cache.on_choice:
+            from strata_kernels.runtime.launching.trials import Trial
+
+            launch = functools.partial(run_config, self.tuner, args=args, kwargs=kwargs)
+            trials = [
+                Trial(each.variant, functools.partial(launch, each.config)) for each in held if each.cache is best.cache
+            ]
+            best.cache.on_choice(best.selection, key, trials, [*args, *kwargs.values()])
+        return best.config
 
     def _decide(self, args: tuple[Any, ...], kwargs: dict[str, Any], device: int) -> Any:
         tuner = self.tuner
@@ -63,7 +76,7 @@ class ServedAutotuner:
         def look(kernel: Any, bound: dict[str, Any]) -> Found | StrataError:
             check_devices(kernel.__name__, bound)
             try:
-                return self.kernel.find(bound, device, explain=explain)
+                return self.served.find(bound, device, explain=explain)
             except (MissError, CacheError) as error:
                 return error
 
@@ -76,28 +89,13 @@ class ServedAutotuner:
             nearest = min(
                 (error for error in errors if isinstance(error, StrataError)), key=lambda error: len(str(error))
             )
-            ACTIVE.miss(nearest, lambda: describe_autotuned(tuner, args, kwargs), device)
+            self.served.active.misses.handle(nearest, lambda: describe_autotuned(tuner, args, kwargs), device)
             return None
         key = tuning_key(tuner, args, kwargs)
-        config = self.choose(held, key, args, kwargs)
+        config = self._choose(held, key, args, kwargs)
         if len(configs) > 1 and str(key) not in self._seen_keys:
             # Triton resets these after it tunes a key, and a first call may count on that.
             self._seen_keys.add(str(key))
             tuner.pre_hook(tuner.nargs | kwargs | config.all_kwargs(), reset_only=True)
         tuner.nargs = None
         return config
-
-
-def intercept(autotuner: Any) -> None:
-    triton_run = autotuner.run
-
-    def run(self: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        if warmup or len(self.configs) == 1:
-            self.best_config = self.configs[0]
-            return run_config(self, self.best_config, args, dict(kwargs, grid=grid, warmup=warmup))
-        known = self.__dict__.get("_strata")
-        if not known or known.kernel is not served(known.kernel.kernel):
-            known = self._strata = ServedAutotuner(self)
-        return known.run(triton_run, grid, args, kwargs)
-
-    autotuner.run = run

@@ -5,15 +5,12 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from strata_kernels.activation import MissWarning
 from strata_kernels.errors import StrataError
 from strata_kernels.format.signature import NotAValueError, canonical
 from strata_kernels.interop.capture import append_launch
-
-POLICIES = ("compile", "warn", "error")
-
-
-class MissWarning(UserWarning):
-    """Triton compiles a kernel at run time, because no installed wheel holds it."""
+from strata_kernels.runtime import driver, log_detail
+from strata_kernels.runtime.cache import replayed_arch
 
 
 class Misses:
@@ -21,14 +18,16 @@ class Misses:
         self._policy, self._recording = policy, recording
         self._recorded: set[str] = set()
 
-    def handle(self, error: StrataError, describe: Callable[[], dict[str, Any]], arch: Callable[[], str]) -> None:
+    def handle(self, error: StrataError, describe: Callable[[], dict[str, Any]], device: int) -> None:
         """Returns if Triton may compile the launch."""
+        log_detail(__name__, "A miss: %s", error)
         if self._recording:
+            arch = str(replayed_arch() or f"sm{driver.device(device).number}")
             with contextlib.suppress(NotAValueError):  # the error already names what cannot be recorded
                 launch = describe()
-                if (line := canonical([launch, arch()])) not in self._recorded:
+                if (line := canonical([launch, arch])) not in self._recorded:
                     self._recorded.add(line)
-                    append_launch(self._recording, launch, arch())
+                    append_launch(self._recording, launch, arch)
         if self._policy == "error":
             raise error
         if self._policy == "warn":

@@ -1,7 +1,6 @@
-"""Takes the place of JITFunction.run."""
+"""Finds the variant that serves a launch of one jitted function."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from strata_kernels import _launcher
@@ -9,41 +8,24 @@ from strata_kernels.activation.misses import Misses
 from strata_kernels.errors import CacheError, MissError, StrataError
 from strata_kernels.format.entries import OPTIONS, KernelEntry, Variant
 from strata_kernels.format.signature import MISSING, function_reference
-from strata_kernels.interop.capture import bind, describe_launch, diversion, diverted, passed_functions
+from strata_kernels.interop.capture import bind, describe_launch, passed_functions
 from strata_kernels.interop.device_queries import truthfully
+from strata_kernels.interop.launches import Interceptor
 from strata_kernels.interop.source import Export, export
 from strata_kernels.runtime import driver
-from strata_kernels.runtime.cache import Cache, replayed_arch
+from strata_kernels.runtime.cache import Cache
 from strata_kernels.runtime.loading import Launcher, check_devices, make_launcher
 from strata_kernels.runtime.matching import Call, choose_variant, matching_variants
 from strata_kernels.runtime.selection import Selection
 
-Found = tuple[Selection, Variant]
+Found = tuple[Cache, Selection, Variant]
 
 
-class _Active:
-    def __init__(self) -> None:
-        self.caches: list[Cache] = []
-        self.misses = Misses("warn", None)
-        self.generation = 0  # what was resolved under an earlier one is resolved again
-        self.triton_run: Callable[..., Any]
+class Active:
+    """What one call of `activate` leaves in force."""
 
-    def add(self, cache: Cache, policy: str, recording: str | None) -> None:
-        self.caches = [*(other for other in self.caches if other is not cache), cache]
-        self.misses = Misses(policy, recording)
-        self.generation += 1
-
-    def miss(self, error: StrataError, describe: Callable[[], dict[str, Any]], device: int) -> None:
-        self.misses.handle(error, describe, lambda: str(replayed_arch() or f"sm{driver.device(device).number}"))
-
-    @contextlib.contextmanager
-    def compiling(self) -> Iterator[None]:
-        """Triton as usual."""
-        with truthfully(), diverted(self.triton_run):
-            yield
-
-
-ACTIVE = _Active()
+    def __init__(self, caches: tuple[Cache, ...], misses: Misses, interceptor: Interceptor) -> None:
+        self.caches, self.misses, self.interceptor = caches, misses, interceptor
 
 
 def make_dispatcher(kernel: Any, by_value: list[str], resolve: Callable[[dict[str, Any], int], Any]) -> Any:
@@ -59,8 +41,8 @@ def make_dispatcher(kernel: Any, by_value: list[str], resolve: Callable[[dict[st
 class ServedKernel:
     """One jitted function. Its source is hashed at its first launch, and its globals are watched from then on."""
 
-    def __init__(self, kernel: Any) -> None:
-        self.kernel, self.generation, self.source = kernel, ACTIVE.generation, kernel.src
+    def __init__(self, kernel: Any, active: Active) -> None:
+        self.kernel, self.active, self.source = kernel, active, kernel.src
         self.watched: list[tuple[Any, str, Any]] = []
         self._exports: dict[tuple[int, ...], Export] = {}
         self.dispatcher = make_dispatcher(kernel, [], self._resolve)
@@ -69,7 +51,7 @@ class ServedKernel:
         """Raises MissError or CacheError. Finding the nearest variant reads them all, so it can be left out."""
         reference = function_reference(self.kernel)
         errors: list[StrataError] = []
-        for cache in ACTIVE.caches:
+        for cache in self.active.caches:
             try:
                 selection = cache.selection(device)
                 entries = selection.manifest.kernels_of(reference)
@@ -78,10 +60,10 @@ class ServedKernel:
                 continue
             for entry in entries:
                 try:
-                    return selection, self._variant(cache, selection, entry, bound, explain)
+                    return cache, selection, self._variant(cache, selection, entry, bound, explain)
                 except MissError as error:
                     errors.insert(0, error)
-        projects = " or ".join(cache.installed.project for cache in ACTIVE.caches)
+        projects = " or ".join(cache.installed.project for cache in self.active.caches)
         raise errors[0] if errors else MissError(f"{reference} is not in {projects}. Record it, and build again.")
 
     def _variant(
@@ -119,52 +101,32 @@ class ServedKernel:
             self.watched += self._exports[key].watched
         return self._exports[key]
 
+    def run_slowly(self, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A warm-up, whose arguments may be no real tensors, or a launch with hooks. On a miss Triton calls those."""
+        if warmup:
+            launcher = self._launcher(bind(self.kernel, args, kwargs), driver.device_ordinal())
+        else:
+            launcher = self.dispatcher.look_up(args, kwargs)
+        if launcher == self._compile:
+            return self._through_triton(*args, grid=grid, warmup=warmup, **kwargs)
+        for hook in self.kernel.pre_run_hooks:
+            hook(*args, **kwargs)
+        return None if warmup else self.dispatcher.run(grid, args, kwargs)
+
     def _resolve(self, bound: dict[str, Any], device: int) -> Launcher:
         check_devices(self.kernel.__name__, bound)
+        return self._launcher(bound, device)
+
+    def _launcher(self, bound: dict[str, Any], device: int) -> Launcher:
         try:
-            return make_launcher(*self.find(bound, device))
+            return make_launcher(*self.find(bound, device)[1:])
         except (MissError, CacheError) as error:
-            ACTIVE.miss(error, lambda: describe_launch(self.kernel, bound), device)
+            self.active.misses.handle(error, lambda: describe_launch(self.kernel, bound), device)
         return self._compile
 
-    def _compile(self, grid: Any, bound: dict[str, Any], warmup: bool = False) -> Any:
-        hooks, self.kernel.pre_run_hooks = self.kernel.pre_run_hooks, []  # they have run
-        try:
-            with truthfully():
-                return ACTIVE.triton_run(self.kernel, grid=grid, warmup=warmup, **bound)
-        finally:
-            self.kernel.pre_run_hooks = hooks
+    def _compile(self, grid: Any, bound: dict[str, Any]) -> Any:
+        return self._through_triton(grid=grid, warmup=False, **bound)
 
-    def warm_up(self, grid: Any, bound: dict[str, Any]) -> Any:
-        device = driver.device_ordinal()
-        try:
-            make_launcher(*self.find(bound, device))
-        except (MissError, CacheError) as error:
-            ACTIVE.miss(error, lambda: describe_launch(self.kernel, bound), device)
-            return self._compile(grid, bound, warmup=True)
-        return None
-
-
-def served(kernel: Any) -> ServedKernel:
-    known: ServedKernel | None = kernel.__dict__.get("_strata")
-    if known and known.generation == ACTIVE.generation and known.source is kernel.src:
-        for scope, name, value in known.watched:
-            if scope.get(name, MISSING) is not value:
-                break
-        else:
-            return known
-    kernel._strata = fresh = ServedKernel(kernel)
-    return fresh
-
-
-def intercept(jit_function: Any) -> None:
-    def run(self: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        if sink := diversion.sink:
-            return sink(self, *args, grid=grid, warmup=warmup, **kwargs)
-        for hook in self.pre_run_hooks:
-            hook(*args, **kwargs)
-        if warmup:
-            return served(self).warm_up(grid, bind(self, args, kwargs))
-        return served(self).dispatcher.run(grid, args, kwargs)
-
-    ACTIVE.triton_run, jit_function.run = jit_function.run, run
+    def _through_triton(self, /, *args: Any, **kwargs: Any) -> Any:
+        with truthfully():
+            return self.active.interceptor.triton_launch(self.kernel, *args, **kwargs)

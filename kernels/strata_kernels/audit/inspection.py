@@ -39,19 +39,23 @@ def why_wrong_target(path: str | os.PathLike[str], target: str, kinds: set[str])
 
 
 def inspect_cell(folder: str | os.PathLike[str]) -> list[str]:
-    """Every problem with the cache in this folder."""
+    """The message of every problem with the cache in this folder."""
+    return list(map(str, find_problems(folder)))
+
+
+def find_problems(folder: str | os.PathLike[str]) -> list[CacheError]:
     try:
         manifest = Manifest(folder)
         manifest.kernels(), manifest.left_out()
         images: list[Variant | Library] = [*manifest.variants()]
         images += [library for library in manifest.libraries() if not library.left_out]
     except CacheError as error:
-        return [str(error)]
+        return [error]
     problems = [problem for image in images for problem in _inspect_image(manifest, image)]
     listed = {FILE_NAME, *(file for image in images for file, _, _ in _files(image))}
     for parent, _, names in os.walk(manifest.folder):
         found = (os.path.relpath(os.path.join(parent, name), manifest.folder) for name in sorted(names))
-        problems += [f"{file} is not in the manifest" for file in found if file not in listed]
+        problems += [CacheError(f"{file} is not in the manifest") for file in found if file not in listed]
     return problems
 
 
@@ -61,10 +65,10 @@ def _files(image: Variant | Library) -> list[tuple[str, str, set[str]]]:
     return [(image.cubin, image.sha256, {"cubin"}), (image.ptx, image.ptx_sha256, {"ptx"})]
 
 
-def _inspect_image(manifest: Manifest, image: Variant | Library) -> list[str]:
+def _inspect_image(manifest: Manifest, image: Variant | Library) -> list[CacheError]:
     arch, problems = manifest.cell.arch, []
     if Target.parse(image.target).number != arch.number:
-        problems.append(f"{image.label} is for {image.target}, in the wheel for {arch}")
+        problems.append(CacheError(f"{image.label} is for {image.target}, in the wheel for {arch}"))
     if isinstance(image, Variant):
         excess = why_too_large(
             arch,
@@ -76,14 +80,14 @@ def _inspect_image(manifest: Manifest, image: Variant | Library) -> list[str]:
     else:
         excess = why_too_large(arch, shared=image.static_shared)
     if excess:
-        problems.append(f"{image.label} {excess}")
+        problems.append(CacheError(f"{image.label} {excess}"))
     for file, sha256, kinds in _files(image):
         try:
             manifest.read(file, sha256)
         except CacheError as error:
-            problems.append(str(error))
+            problems.append(error)
             continue
         # A library of host code alone has no image to check.
         if kinds and (wrong := why_wrong_target(os.path.join(manifest.folder, file), image.target, kinds)):
-            problems.append(f"{file} {wrong}")
+            problems.append(CacheError(f"{file} {wrong}"))
     return problems

@@ -1,5 +1,6 @@
 """A thing under audit, and the verdict on it as a whole."""
 
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -102,6 +103,7 @@ def read_libraries(names: Iterable[str], package: Package, read: Callable[[str],
     twins = {_twin_key(name) for name in ordered if name.endswith(".ptx")} & cubins
     libraries = []
     for name in ordered:
+        logging.getLogger(__name__).debug("Reading %s", printable(name))
         role = package.role(name)
         if role == "required" and _twin_key(name) in twins:
             role = "alternative"

@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _report(ordinal: int) -> dict[str, Any]:
     if not importlib.util.find_spec("torch"):
-        raise StrataError("The ops work on torch tensors, and torch is not installed. Run: pip install torch")
+        raise StrataError("The ops work on torch tensors, and torch is not installed.", command="pip install torch")
     # torch comes first: the choice of cell follows the cudart that it loads.
     import torch
 
@@ -32,7 +32,7 @@ def _report(ordinal: int) -> dict[str, Any]:
 
     selection = strata_kernels.load(SHIPPED).selection(ordinal)
     if not torch.cuda.is_available():
-        raise StrataError(f"torch {torch.__version__} cannot use {selection.device}. Run: strata-kernels doctor")
+        raise StrataError(f"torch {torch.__version__} cannot use {selection.device}.", command="strata-kernels doctor")
     with torch.cuda.device(ordinal), torch.inference_mode():
         results = sorted(run_cases(torch.device("cuda", ordinal)), key=lambda result: result.op)
     return {

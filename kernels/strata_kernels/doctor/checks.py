@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from strata_kernels.audit.inspection import inspect_cell
+from strata_kernels.audit.inspection import find_problems
 from strata_kernels.audit.packages import known_packages
 from strata_kernels.audit.reading.installed import read_installed
 from strata_kernels.audit.subjects import Subject
@@ -98,15 +98,16 @@ def _check_cache(cache: Installed, gpu: Device, machine: Machine, torch: Subject
     driver = machine.driver or CUDAS[-1].version
     choice = choose_cell(cache, gpu, driver, cudart_major=cudart, as_arch=machine.replayed_arch)
     passed = tuple(f"{cell}: {reason}" for cell, reason in choice.rejected.items())
-    fix = _fix_from(choice.remedy, f"Install the {cache.project} wheel for sm{gpu.number}.") if choice.remedy else None
+    purpose = choice.advice or f"Install the {cache.project} wheel for sm{gpu.number}."
+    fix = Fix(purpose, choice.command) if choice.remedy else None
     if not (selection := choice.selection):
         return Finding("problem", cache.project, "no installed wheel serves this GPU", fix, passed)
 
     chosen = f"{selection.cell} {selection.manifest.version} is chosen"
-    if damage := inspect_cell(selection.manifest.folder):
+    if damage := find_problems(selection.manifest.folder):
         first, *others = damage
-        cause = first.partition(" Run: ")[0] + (f" (and {len(others)} more)" if others else "")
-        reinstall = next((_fix_from(text, f"Reinstall {selection.cell}.") for text in damage if "Run: " in text), None)
+        cause = first.cause + (f" (and {len(others)} more)" if others else "")
+        reinstall = next((Fix(f"Reinstall {selection.cell}.", each.command) for each in damage if each.command), None)
         return Finding(
             "problem" if reinstall else "warning", cache.project, f"{chosen}, but {cause}", reinstall, passed
         )
@@ -122,12 +123,6 @@ def _blocked_images(selection: Selection) -> list[str]:
     images += [library for library in manifest.libraries() if not library.left_out]
     reasons = [f"{image.label}: {reason}" for image in images if (reason := selection.why_not(image))]
     return [f"{len(reasons)} of its {len(images)} images cannot run, such as {reasons[0]}"] if reasons else []
-
-
-def _fix_from(remedy: str, purpose: str) -> Fix:
-    """The runtime's errors end in "Run: COMMAND" where one command mends them."""
-    _, has_command, command = remedy.rpartition("Run: ")
-    return Fix(purpose, command) if has_command else Fix(remedy)
 
 
 def _check_backend(subject: Subject, gpu: Device, machine: Machine) -> Finding:

@@ -19,9 +19,7 @@ class Machine(NamedTuple):
 
 
 def named_machine(archs: Sequence[Arch], driver: Version | None) -> Machine:
-    gpus = (
-        Device(index, arch.family, arch.number, arch.sm_count, arch.shared_limit) for index, arch in enumerate(archs)
-    )
+    gpus = (Device.typical(arch)._replace(ordinal=index, name=arch.family) for index, arch in enumerate(archs))
     return Machine(tuple(gpus), driver, is_local=False)
 
 

@@ -52,8 +52,8 @@ class Manifest:
             self.format = int(first[len(_START) :])
             if self.format != FORMAT:
                 raise CacheError(
-                    f"{self.folder} has manifest format {self.format}, and this strata-kernels reads format {FORMAT}. "
-                    "Run: pip install --upgrade strata-kernels"
+                    f"{self.folder} has manifest format {self.format}, and this strata-kernels reads format {FORMAT}.",
+                    command="pip install --upgrade strata-kernels",
                 )
             header = _parse_line(rest)
             if len(self._data) != self._body + header["size"]:
@@ -67,8 +67,8 @@ class Manifest:
             raise self._damaged(FILE_NAME, error) from error
         if not cell:
             raise CacheError(
-                f"{self.folder} is for {header['cell']}, a cell newer than this strata-kernels. "
-                "Run: pip install --upgrade strata-kernels"
+                f"{self.folder} is for {header['cell']}, a cell newer than this strata-kernels.",
+                command="pip install --upgrade strata-kernels",
             )
         self.cell = cell
 
@@ -111,8 +111,8 @@ class Manifest:
         wheel = f"{os.path.basename(parent)}-{cell}".replace("_", "-")
         pin = f"=={self.version}" if hasattr(self, "version") else ""
         return CacheError(
-            f"{os.path.join(self.folder, file)} is damaged: {cause}. "
-            f'Run: pip install --force-reinstall --no-deps "{wheel}{pin}"'
+            f"{os.path.join(self.folder, file)} is damaged: {cause}.",
+            command=f'pip install --force-reinstall --no-deps "{wheel}{pin}"',
         )
 
     def _find(self, kind: type[_Row], section: str, key: str, *, prefix: bool = False) -> list[_Row]:

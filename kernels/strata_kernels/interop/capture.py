@@ -3,8 +3,7 @@
 import contextlib
 import json
 import sys
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from strata_kernels.format.entries import OPTIONS, same
@@ -19,29 +18,13 @@ from strata_kernels.format.signature import (
     triton_kind,
     without_hints,
 )
+from strata_kernels.interop.launches import diverted
 from strata_kernels.interop.source import unwrap
 
 FORMAT = 1
 SIGNATURE = "$signature"  # in a config: the arguments whose types that config changes
 
 _T = TypeVar("_T")
-Sink = Callable[..., Any]  # called as JITFunction.run is
-
-
-class _Diversion(threading.local):
-    sink: Sink | None = None
-
-
-diversion = _Diversion()  # our JITFunction.run hands a launch to the sink, if this thread has one
-
-
-@contextlib.contextmanager
-def diverted(sink: Sink) -> Iterator[None]:
-    before, diversion.sink = diversion.sink, sink
-    try:
-        yield
-    finally:
-        diversion.sink = before
 
 
 def bind(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from strata_kernels.interop.patches import Patches, check_release
+
 _MEMORY = 16 * 1024**3
 _NO_OPS = """
     init _lazy_init set_device synchronize empty_cache reset_peak_memory_stats reset_max_memory_allocated set_stream
@@ -34,11 +36,14 @@ class _Inert(contextlib.nullcontext[Any]):
         return lambda *args, **kwargs: {"elapsed_time": 1.0, "query": True, "record_event": self}.get(name)
 
 
-def pretend_cuda(torch: Any) -> None:
-    _patch_cuda_module(torch)
-    _patch_device_arguments(torch)
+def pretend_cuda(torch: Any) -> Patches:
+    check_release(torch)
+    patches = Patches()
+    _patch_cuda_module(torch, patches)
+    _patch_device_arguments(torch, patches)
     mode = _make_mode(torch)
     mode.__enter__()
+    patches.on_undo(lambda: mode.__exit__(None, None, None))
 
     # A mode belongs to one thread, and is switched off while it handles the call to `backward`.
     def within_mode(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,8 +54,9 @@ def pretend_cuda(torch: Any) -> None:
 
         return call
 
-    torch.autograd._engine_run_backward = within_mode(torch.autograd._engine_run_backward)
-    threading.Thread._bootstrap_inner = within_mode(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
+    for owner, name in ((torch.autograd, "_engine_run_backward"), (threading.Thread, "_bootstrap_inner")):
+        patches.set(owner, name, within_mode(getattr(owner, name)))
+    return patches
 
 
 def _on_cpu(torch: Any, device: Any) -> Any:
@@ -83,7 +89,7 @@ def _make_mode(torch: Any) -> Any:
     return type("CpuAsCuda", (torch.overrides.TorchFunctionMode,), {"__torch_function__": handle})()
 
 
-def _patch_cuda_module(torch: Any) -> None:
+def _patch_cuda_module(torch: Any, patches: Patches) -> None:
     def always(value: Any) -> Callable[..., Any]:
         return lambda *args, **kwargs: value
 
@@ -105,16 +111,18 @@ def _patch_cuda_module(torch: Any) -> None:
     }
     real_bf16 = torch.cuda.is_bf16_supported
     for name, value in answers.items():
-        setattr(torch.cuda, name, always(value))
-    torch.cuda.is_bf16_supported = lambda including_emulation=True: including_emulation or real_bf16(False)
+        patches.set(torch.cuda, name, always(value))
+    patches.set(
+        torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation or real_bf16(False)
+    )
     for name in ("device", "device_of", "stream", "Stream", "Event", "current_stream", "default_stream"):
-        setattr(torch.cuda, name, type(name, (_Inert,), {}))
+        patches.set(torch.cuda, name, type(name, (_Inert,), {}))
     for name in ("range_push", "range_pop", "mark"):
-        setattr(torch.cuda.nvtx, name, always(None))
-    torch.version.cuda = torch.version.cuda or "12.9"
+        patches.set(torch.cuda.nvtx, name, always(None))
+    patches.set(torch.version, "cuda", torch.version.cuda or "12.9")
 
 
-def _patch_device_arguments(torch: Any) -> None:
+def _patch_device_arguments(torch: Any, patches: Patches) -> None:
     """These take a device, and no mode sees them."""
     from torch.utils._device import DeviceContext
 
@@ -125,10 +133,11 @@ def _patch_device_arguments(torch: Any) -> None:
             device = args[0] if args else kwargs.pop(keyword)
             original(self, convert(device), *args[1:], **kwargs)
 
-        owner.__init__ = init
+        patches.set(owner, "__init__", init)
 
     redirect(DeviceContext, "device", lambda device: _on_cpu(torch, device))
     redirect(torch.autocast, "device_type", lambda kind: "cpu" if kind == "cuda" else kind)
+    patches.on_undo(functools.partial(torch.set_autocast_dtype, "cpu", torch.get_autocast_dtype("cpu")))
     torch.set_autocast_dtype("cpu", torch.float16)  # CUDA's default
 
     generator = torch.Generator
@@ -140,4 +149,4 @@ def _patch_device_arguments(torch: Any) -> None:
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, generator)
 
-    torch.Generator = AnyGenerator("Generator", (), {})
+    patches.set(torch, "Generator", AnyGenerator("Generator", (), {}))

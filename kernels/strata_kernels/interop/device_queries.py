@@ -8,29 +8,13 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from strata_kernels.interop.import_hooks import when_imported
+from strata_kernels.interop.patches import Patches
 from strata_kernels.runtime import driver
-from strata_matrix import Arch
+from strata_kernels.runtime.driver import Device
 
 _state = threading.local()
-
-
-class Card(NamedTuple):
-    name: str
-    number: int
-    sm_count: int
-    shared_limit: int
-
-    @classmethod
-    def typical(cls, arch: Arch, sm_count: int | None = None) -> "Card":
-        return cls(arch.card, arch.number, sm_count or arch.sm_count, arch.shared_limit)
-
-    @classmethod
-    def real(cls, ordinal: int) -> "Card":
-        gpu = driver.device(ordinal)
-        return cls(gpu.name, gpu.number, gpu.sm_count, gpu.shared_limit)
 
 
 @contextlib.contextmanager
@@ -47,17 +31,23 @@ def _is_truthful() -> bool:
     return getattr(_state, "truthful", False)
 
 
-def answer_as(card: Card | None, on_sm_count: Callable[[], None] = lambda: None) -> None:
+def answer_as(card: Device | None, on_sm_count: Callable[[], None] = lambda: None) -> Patches:
     """From now on, answer as this card; with None, as the real ones. `on_sm_count` hears when that figure is read."""
+    patches = Patches()
 
-    def install_driver(triton: Any) -> None:
+    def replace_driver(triton: Any) -> None:
         config = triton.runtime.driver
-        answering = _TritonDriver(card, on_sm_count, lambda: config.default)
+        answering, before = _TritonDriver(card, on_sm_count, lambda: config.default), dict(vars(config))
         config.set_active(answering)
+        # Asking for the active driver, or resetting it, would make Triton's own.
+        patches.on_undo(
+            lambda: vars(config).update({name: before[name] for name in before if vars(config)[name] is answering})
+        )
 
-    when_imported("triton", install_driver)
+    patches.apply_to("triton", replace_driver)
     if card:
-        when_imported("torch", lambda torch: _patch_torch(torch.cuda, card, on_sm_count))
+        patches.apply_to("torch", lambda torch: _patch_torch(torch.cuda, card, on_sm_count, patches))
+    return patches
 
 
 class _TritonProperties(dict[str, int]):
@@ -80,7 +70,7 @@ class _TritonProperties(dict[str, int]):
 class _Answering:
     """Whatever it does not answer itself goes to Triton's own object, which is made only then."""
 
-    def __init__(self, card: Card | None, on_sm_count: Callable[[], None], real: Callable[[], Any]) -> None:
+    def __init__(self, card: Device | None, on_sm_count: Callable[[], None], real: Callable[[], Any]) -> None:
         self._card, self._on_sm_count, self._real = card, on_sm_count, real
 
     def __getattribute__(self, name: str) -> Any:
@@ -88,8 +78,8 @@ class _Answering:
             return getattr(self._real(), name)
         return object.__getattribute__(self, name)
 
-    def _card_at(self, device: object) -> Card:
-        return self._card or Card.real(driver.device_ordinal(device))
+    def _card_at(self, device: object) -> Device:
+        return self._card or driver.device(driver.device_ordinal(device))
 
 
 class _TritonUtils(_Answering):
@@ -142,7 +132,7 @@ class _TritonDriver(_Answering):
 
 
 class _TorchProperties:
-    def __init__(self, card: Card, on_sm_count: Callable[[], None], real: Callable[[], Any]) -> None:
+    def __init__(self, card: Device, on_sm_count: Callable[[], None], real: Callable[[], Any]) -> None:
         self._card, self._on_sm_count, self._real = card, on_sm_count, real
         self.name = card.name
         self.major, self.minor = divmod(card.number, 10)
@@ -159,12 +149,14 @@ class _TorchProperties:
         return getattr(self._real(), name)
 
 
-def _patch_torch(cuda: Any, card: Card, on_sm_count: Callable[[], None]) -> None:
+def _patch_torch(cuda: Any, card: Device, on_sm_count: Callable[[], None], patches: Patches) -> None:
     """torch derives a device's name, capability and bf16 support from its properties."""
     real = cuda.get_device_properties
 
     @functools.wraps(real)
     def get_device_properties(device: object = None) -> Any:
-        return real(device) if _is_truthful() else _TorchProperties(card, on_sm_count, lambda: real(device))
+        if _is_truthful() or patches.undone:
+            return real(device)
+        return _TorchProperties(card, on_sm_count, lambda: real(device))
 
-    cuda.get_device_properties = get_device_properties
+    patches.set(cuda, "get_device_properties", get_device_properties)

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 
-def when_imported(name: str, callback: Callable[[Any], None]) -> None:
+def when_imported(name: str, callback: Callable[[Any], object]) -> None:
     if module := sys.modules.get(name):
         callback(module)
         return
@@ -19,7 +19,7 @@ def when_imported(name: str, callback: Callable[[Any], None]) -> None:
 
 class _Watcher:
     def __init__(self) -> None:
-        self.callbacks: dict[str, list[Callable[[Any], None]]] = {}
+        self.callbacks: dict[str, list[Callable[[Any], object]]] = {}
         self._searching: set[str] = set()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -35,8 +35,10 @@ class _Watcher:
 
             def exec_module(module: ModuleType) -> None:
                 execute(module)
-                for callback in self.callbacks.pop(module.__name__, ()):
+                for callback in self.callbacks.get(module.__name__, ()):
                     callback(module)
+                # Kept until now, so that an import that one of them refused is refused again.
+                self.callbacks.pop(module.__name__, None)
 
             spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec

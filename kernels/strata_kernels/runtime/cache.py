@@ -9,15 +9,17 @@ from strata_kernels.errors import CacheError, MissError, StrataError, Unsupporte
 from strata_kernels.format.entries import KernelEntry, Variant
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.format.signature import MISSING, canonical, device_of, leaves
-from strata_kernels.runtime import driver
+from strata_kernels.runtime import driver, log_detail
 from strata_kernels.runtime.discovery import Installed, find_installed
 from strata_kernels.runtime.loading import Launcher, check_devices, load_function, make_launcher
-from strata_kernels.runtime.matching import Call, choose_variant, dispatch_slots
+from strata_kernels.runtime.matching import Call, choose_variant, dispatch_slots, matching_variants
 from strata_kernels.runtime.selection import Selection, choose_cell
 from strata_matrix import CUDAS, Arch, MatrixError, parse_archs
 
 if TYPE_CHECKING:
     import ctypes
+
+    from strata_kernels.runtime.launching.trials import OnChoice
 
 
 class FallbackWarning(UserWarning):
@@ -60,7 +62,13 @@ class Kernel(_launcher.Dispatcher):
 
     def _resolve(self, bound: dict[str, Any], device: int) -> Launcher:
         selection, call = self._call(bound, device)
-        return make_launcher(selection, self._choose(selection, call))
+        chosen = self._choose(selection, call)
+        if not self._cache.on_choice:
+            return make_launcher(selection, chosen)
+        from strata_kernels.runtime.launching.trials import observed_launcher
+
+        variants = [each for each in matching_variants(selection.manifest, call) if not selection.why_not(each)]
+        return observed_launcher(self._cache.on_choice, selection, self._entry, variants, chosen)
 
     def _call(self, bound: dict[str, Any], device: int | None) -> tuple[Selection, Call]:
         name = self._entry.name
@@ -76,10 +84,29 @@ class Kernel(_launcher.Dispatcher):
 
 
 class Cache:
-    """Made by `strata_kernels.load`. A method that takes `device` touches that device and no other."""
+    """A project's precompiled kernels. `strata_kernels.load` makes one.
 
-    def __init__(self, project: str, version: str | None = None) -> None:
-        installed = find_installed(project)
+    A method that takes `device` touches that device and no other. It accepts an index, "cuda:1" or a `torch.device`,
+    and defaults to the current device.
+
+    Args:
+        project: The name of the project's main wheel.
+        version: The version that the arch wheels must have. By default, that of the main wheel.
+        installed: The cells to use, in place of those that are found on `sys.path`.
+        on_choice: For tuners. It is called as `on_choice(selection, key, trials, arguments)` before a launch, with a
+            `Trial` for each variant that could serve it. Under `triton.autotune`, that happens once for each key.
+    """
+
+    def __init__(
+        self,
+        project: str,
+        version: str | None = None,
+        *,
+        installed: Installed | None = None,
+        on_choice: "OnChoice | None" = None,
+    ) -> None:
+        installed = installed or find_installed(project)
+        self.on_choice = on_choice
         self.installed: Installed = installed._replace(version=version) if version else installed
         self._selections: dict[int, Selection] = {}
         self._remedies: dict[int, str | None] = {}
@@ -99,10 +126,13 @@ class Cache:
                 as_arch=replayed_arch(),
             )
             if not choice.selection:
-                raise CacheError(choice.explain(project, gpu))
+                raise choice.error(project, gpu)
             if choice.selection.fallback:
                 message = f"{gpu} runs the {choice.selection.cell} wheel of {project} as a fallback. {choice.remedy}"
                 warnings.warn(message, FallbackWarning, stacklevel=2)
+            log_detail(
+                __name__, "%s gets %s of %s. Passed over: %s", gpu, choice.selection.cell, project, choice.rejected
+            )
             self._remedies[ordinal] = choice.remedy
             self._selections[ordinal] = choice.selection
         return self._selections[ordinal]
@@ -113,6 +143,7 @@ class Cache:
         return reason and f"on {selection.device}, {reason}. {self._remedies[selection.device.ordinal] or ''}".strip()
 
     def kernel(self, name: str) -> Kernel:
+        """A Triton kernel, by its name in strata.toml. A recorded one is named `module:function`."""
         try:
             return self._kernels[name]
         except KeyError:

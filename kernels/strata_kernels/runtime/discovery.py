@@ -10,6 +10,7 @@ from typing import NamedTuple
 from strata_kernels import __version__
 from strata_kernels.errors import CacheError
 from strata_kernels.format.manifest import FILE_NAME, Manifest
+from strata_kernels.runtime import log_detail
 
 ROOT = "strata_caches"
 VERSION_FILE = "version.txt"  # from a project's top wheel: the version that its cells must have
@@ -21,7 +22,7 @@ class Installed(NamedTuple):
 
     project: str
     manifests: tuple[Manifest, ...]
-    unreadable: dict[str, str]  # cell → the error, with the command that mends it
+    unreadable: dict[str, CacheError]  # by cell
     version: str | None  # the version that the cells must have, if anything says
 
 
@@ -52,7 +53,8 @@ def find_installed(project: str) -> Installed:
         except CacheError as error:
             # An uninstall can leave an empty folder behind.
             if os.path.exists(os.path.join(path, FILE_NAME)) or any(files for _, _, files in os.walk(path)):
-                unreadable[name] = str(error)
+                unreadable[name] = error
+    log_detail(__name__, "%s is installed in %s", project, [manifest.folder for manifest in manifests] or "no folder")
     return Installed(project, tuple(manifests), unreadable, version)
 
 

@@ -5,7 +5,7 @@ import sys
 from typing import Any, NamedTuple
 
 from strata_kernels.errors import DriverError
-from strata_matrix import Version, arch_for
+from strata_matrix import Arch, Version, arch_for
 
 # CUdevice_attribute
 _SM_COUNT, _CAPABILITY_MAJOR, _CAPABILITY_MINOR, _SHARED_OPT_IN = 16, 75, 76, 97
@@ -17,6 +17,11 @@ class Device(NamedTuple):
     number: int  # 75 for sm75
     sm_count: int
     reported_shared: int
+
+    @classmethod
+    def typical(cls, arch: Arch, sm_count: int | None = None) -> "Device":
+        """A common card of this arch, to answer for one that is not in the machine."""
+        return cls(0, arch.card, arch.number, sm_count or arch.sm_count, arch.shared_limit)
 
     @property
     def shared_limit(self) -> int:

@@ -38,7 +38,7 @@ def prepare_library(selection: Selection, library: Library) -> str:
     """The library's path, once it is checked against its hash and all that it needs is in the process."""
     manifest, cuda = selection.manifest, selection.cell.cuda
     manifest.read(library.file, library.sha256)
-    mend = f'Run: pip install "{manifest.project}-{manifest.cell}=={manifest.version}"'
+    install = f'pip install "{manifest.project}-{manifest.cell}=={manifest.version}"'
     try:
         for package, path in library.packaged:
             spec = importlib.util.find_spec(package)
@@ -47,7 +47,7 @@ def prepare_library(selection: Selection, library: Library) -> str:
             ctypes.CDLL(os.path.join(spec.submodule_search_locations[0], path))
         needed = {soname: _open_needed(soname) for soname in library.needed}
     except OSError as error:
-        raise CacheError(f"{library.label} lacks a library that it needs: {error}. {mend}") from error
+        raise CacheError(f"{library.label} lacks a library that it needs: {error}.", command=install) from error
     floor = Version.parse(library.cudart_floor or "0")
     if floor.minor and (cudart := needed.get(f"libcudart.so.{cuda.major}")):
         number = ctypes.c_int()

@@ -7,6 +7,7 @@ from strata_kernels import _launcher
 from strata_kernels.errors import LaunchError
 from strata_kernels.format.entries import Variant
 from strata_kernels.format.signature import NOT_ON_GPU, descriptor_rank, device_of, leaves, parameter_layout
+from strata_kernels.runtime import log_detail
 from strata_kernels.runtime.selection import Selection
 
 Launcher = _launcher.LaunchPlan | Callable[[Any, dict[str, Any]], None]
@@ -36,6 +37,7 @@ def load_function(selection: Selection, variant: Variant) -> tuple[int, int]:
     key = selection.device.ordinal, sha256
     if key not in _functions:
         image = selection.manifest.read(file, sha256)
+        log_detail(__name__, "Loading %s from %s on %s", variant.label, file, selection.device)
         ctas = variant.config.get("num_ctas", 1)
         _functions[key] = _launcher.load_function(key[0], image, variant.entry, variant.shared, ctas)
     return _functions[key]
@@ -69,7 +71,7 @@ def make_plan(selection: Selection, variant: Variant) -> _launcher.LaunchPlan:
 def make_launcher(selection: Selection, variant: Variant) -> Launcher:
     plan = make_plan(selection, variant)
     if variant.scratch[0] or any(map(descriptor_rank, leaves(list(variant.signature.values())))):
-        from strata_kernels.runtime.descriptors import ExpandingLaunch
+        from strata_kernels.runtime.launching.descriptors import ExpandingLaunch
 
         return ExpandingLaunch(selection, variant, plan)
     return plan

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from strata_kernels.errors import CacheError
 from strata_kernels.format.entries import Library, Variant
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.runtime.discovery import Installed
@@ -44,11 +45,18 @@ class Selection(NamedTuple):
 class Choice(NamedTuple):
     selection: Selection | None
     rejected: dict[str, str]  # cell → why it was passed over
-    remedy: str | None  # what gives this GPU a wheel of its own; None if it has one
+    # What gives this GPU a wheel of its own: a command, or else advice. Neither is set if it has one.
+    advice: str | None = None
+    command: str | None = None
 
-    def explain(self, project: str, device: Device) -> str:
-        passed = "".join(f"\n  {cell}: {reason}" for cell, reason in self.rejected.items())
-        return f"No wheel of {project} serves {device}. Installed:{passed or ' none.'}\n{self.remedy}"
+    @property
+    def remedy(self) -> str | None:
+        return f"Run: {self.command}" if self.command else self.advice
+
+    def error(self, project: str, device: Device) -> CacheError:
+        lines = [f"No wheel of {project} serves {device}. Installed:{'' if self.rejected else ' none.'}"]
+        lines += [f"  {cell}: {reason}" for cell, reason in self.rejected.items()]
+        return CacheError("\n".join(filter(None, [*lines, self.advice])), command=self.command)
 
 
 def choose_cell(
@@ -62,7 +70,7 @@ def choose_cell(
     """The exact arch first, then the cudart major that is already in the process, then the newer CUDA."""
     replayed = as_arch is not None and as_arch.number != device.number
     versions = sorted({manifest.version for manifest in installed.manifests})
-    rejected = dict(installed.unreadable)
+    rejected = {cell: str(error) for cell, error in installed.unreadable.items()}
     usable = []
     for manifest in installed.manifests:
         reason = _why_not(manifest.cell, device, driver, as_arch)
@@ -77,8 +85,9 @@ def choose_cell(
     usable.sort(key=lambda m: (m.cell.arch.number, m.cell.cuda.major == cudart_major, m.cell.cuda.major), reverse=True)
     rejected |= {other.cell.name: f"{usable[0].cell} suits it better" for other in usable[1:]}
     selection = Selection(usable[0], device, driver, replayed) if usable else None
-    served = selection is not None and not selection.fallback
-    return Choice(selection, rejected, None if served else _remedy(installed, device, driver, as_arch))
+    if selection and not selection.fallback:
+        return Choice(selection, rejected)
+    return Choice(selection, rejected, **_remedy(installed, device, driver, as_arch))
 
 
 def _why_not(cell: Cell, device: Device, driver: Version, as_arch: Arch | None) -> str | None:
@@ -94,29 +103,27 @@ def _driver_too_old(floor: Version, driver: Version) -> str:
     return f"it needs a driver for CUDA {floor}{f' ({branch} or later)' if branch else ''}, and this one has {driver}"
 
 
-def _remedy(installed: Installed, device: Device, driver: Version, as_arch: Arch | None) -> str:
+def _remedy(installed: Installed, device: Device, driver: Version, as_arch: Arch | None) -> dict[str, str | None]:
     project = installed.project
     if as_arch and as_arch.number > device.number:
-        return f"{as_arch} code cannot be replayed on an older GPU. Unset STRATA_KERNELS_AS."
+        return {"advice": f"{as_arch} code cannot be replayed on an older GPU. Unset STRATA_KERNELS_AS."}
     runnable = [cell for cell in CELLS if not _why_not(cell, device, max(driver, cell.driver_floor), as_arch)]
     if not runnable:
         if device.number < CELLS[0].arch.number:
-            return f"sm{device.number} is older than {CELLS[0].arch}, the oldest arch that has a wheel."
+            return {"advice": f"sm{device.number} is older than {CELLS[0].arch}, the oldest arch that has a wheel."}
         portable = max(cell.arch for cell in CELLS if not Target.parse(cell.arch.triton_target).suffix)
         known = "is a known arch with no wheel yet" if arch_for(device.number) else "has no wheel"
-        return (
-            f'sm{device.number} {known}. To run an older arch\'s PTX on it: pip install "{project}[{portable}]", '
-            f"and set STRATA_KERNELS_AS={portable}"
-        )
+        replay = f'pip install "{project}[{portable}]", and set STRATA_KERNELS_AS={portable}'
+        return {"advice": f"sm{device.number} {known}. To run an older arch's PTX on it: {replay}"}
     arch = runnable[-1].arch
     floor = min(cell.driver_floor for cell in runnable if cell.arch == arch)
     if driver < floor:
-        return f"Upgrade the NVIDIA driver: {_driver_too_old(floor, driver)}."
+        return {"advice": f"Upgrade the NVIDIA driver: {_driver_too_old(floor, driver)}."}
     if broken := [cell for cell in installed.unreadable if cell.startswith(f"{arch}-")]:
-        return "Run: " + installed.unreadable[broken[0]].rpartition("Run: ")[2]
+        return {"command": installed.unreadable[broken[0]].command}
     if arch.number != device.number and not as_arch and any(m.cell.arch == arch for m in installed.manifests):
-        return f"sm{device.number} has no wheel of its own yet."
+        return {"advice": f"sm{device.number} has no wheel of its own yet."}
     if installed.version:
-        return f'Run: pip install "{project}[{arch}]=={installed.version}"'
+        return {"command": f'pip install "{project}[{arch}]=={installed.version}"'}
     extras = ",".join(map(str, sorted({arch, *(manifest.cell.arch for manifest in installed.manifests)})))
-    return f'Run: pip install --upgrade "{project}[{extras}]"'
+    return {"command": f'pip install --upgrade "{project}[{extras}]"'}

@@ -78,7 +78,8 @@ def _name(given: str | None, folder: Path) -> str:
     if given is None:
         stem = canonical_name(re.sub(r"[^A-Za-z0-9]", "-", folder.resolve().name)[:80]) or "my"
         return stem.removesuffix("-kernels") + "-kernels"
-    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,98}[A-Za-z0-9])?", given):
+    schema = json.loads((resources.files("strata_build") / "project/schema.json").read_bytes())
+    if not re.fullmatch(schema["properties"]["cache"]["properties"]["name"]["pattern"], given):
         raise InputError(f"{given!r} cannot name a wheel. Use letters, digits and hyphens: myengine-kernels.")
     return canonical_name(given)
 

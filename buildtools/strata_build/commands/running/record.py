@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from strata_build.commands import positive, read_archs
 from strata_build.errors import BuildError, InputError
 from strata_kernels import DriverError
-from strata_kernels.interop.device_queries import Card
+from strata_kernels.runtime.driver import Device, device
 from strata_matrix import Arch, arch_for, cells_for
 
 if TYPE_CHECKING:
@@ -79,14 +79,14 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _real_card() -> Card | None:
+def _real_card() -> Device | None:
     try:
-        return Card.real(0)
+        return device(0)
     except (DriverError, ImportError):
         return None
 
 
-def _archs(args: argparse.Namespace, gpu: Card | None) -> tuple[Arch, ...]:
+def _archs(args: argparse.Namespace, gpu: Device | None) -> tuple[Arch, ...]:
     own = arch_for(gpu.number) if gpu else None
     if not args.arch and not own:
         raise InputError("There is no GPU here to take the arch from. Name the archs to record for: --arch sm75,sm90")
@@ -95,12 +95,12 @@ def _archs(args: argparse.Namespace, gpu: Card | None) -> tuple[Arch, ...]:
     return archs
 
 
-def _record_arch(args: argparse.Namespace, arch: Arch, gpu: Card | None, warnings: list[str]) -> "list[RecordedRun]":
+def _record_arch(args: argparse.Namespace, arch: Arch, gpu: Device | None, warnings: list[str]) -> "list[RecordedRun]":
     from strata_build.workloads.recording import moving_constants, record_run
 
     # The GPU can stand in for a card whose instructions it has and whose tiles it can hold.
     on_gpu = gpu is not None and gpu.number >= arch.number and gpu.shared_limit >= arch.shared_limit
-    card = gpu if gpu and gpu.number == arch.number else Card.typical(arch)
+    card = gpu if gpu and gpu.number == arch.number else Device.typical(arch)
 
     def record(sm_count: int) -> "RecordedRun":
         how = "on the GPU." if on_gpu else f"with no GPU. {_NO_GPU}"

@@ -62,7 +62,7 @@ def build_library(library: CudaLibrary, defines: dict[str, Any], folder: Path, c
             f'Avoid it, or set min-cuda = "{floor}" so that such users get a clear error'
         )
     sonames = [soname for soname in linked.facts["needed"] if not soname.startswith(gates.SYSTEM_LIBRARIES)]
-    nvidia = [soname for soname in sonames if soname.partition(".so")[0][3:] in cell.cuda.libraries]
+    nvidia = [soname for soname in sonames if cell.cuda.library_of(soname)]
     if len(sonames) - len(nvidia) > len(library.packaged_libraries):
         others = ", ".join(soname for soname in sonames if soname not in nvidia)
         problem = f"needs {others}, which no wheel would bring. List each under `libraries`"

@@ -13,12 +13,13 @@ from typing import Any, Protocol
 from strata_build.compiling.ptx import opcodes
 from strata_build.compiling.ptxas import assemble
 from strata_build.execution.processes import Children, CompileError, why_died, why_timed_out
-from strata_build.store import Entry, digest, key_of
+from strata_build.store import Entry, key_of
+from strata_build.store.own_code import code_hash
 from strata_build.toolchains import CudaToolchain, LockedPython
 from strata_matrix import PLATFORMS
 
 _WORKER = Path(__file__).with_name("worker.py")
-_WORKER_HASH = digest(_WORKER.read_bytes() + (_WORKER.parents[1] / "ptx.py").read_bytes())
+_WORKER_HASH = code_hash(f"{__package__}.worker")  # it is run and not imported, so the store cannot find it
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|out of memory", re.IGNORECASE)
 
 

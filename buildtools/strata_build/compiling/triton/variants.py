@@ -1,5 +1,6 @@
 """Builds one variant: tries its configs in order, and chooses by the compiler's own figures."""
 
+import logging
 from dataclasses import dataclass
 
 from strata_build.compiling import gates
@@ -16,6 +17,7 @@ from strata_kernels.format.entries import OPTIONS, LeftOut, Variant, show_values
 from strata_matrix import CURRENT_TRITON, Cell, Version, newest_ptx, ptx_driver_floor
 
 _REGISTER_ALLOCATOR_SINCE = Version(12, 9)
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ def build_variant(request: Request, cell: Cell, tools: Tools) -> Outcome:
                 # Passing over this config would make the wheel depend on how busy the machine was.
                 return Outcome(failure=f"{request.label} did not compile for {cell.arch}{_at(candidate)}: {error}.")
             if isinstance(result, _Refusal):
+                _log.debug("%s on %s%s: it %s", request.label, cell, _at(candidate), result.reason)
                 refusals.append(result)
                 continue
             passed.append(result)

@@ -12,7 +12,7 @@ from strata_kernels.ops._checks import check_form, check_tensors
 from strata_kernels.ops._rows import is_describable
 from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
 from strata_kernels.ops._wheel import Config
-from strata_kernels.runtime.descriptors import Descriptor
+from strata_kernels.runtime.launching.descriptors import Descriptor
 
 HEAD_DIMS = (64, 128, 256, 512)
 

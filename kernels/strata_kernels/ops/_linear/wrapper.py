@@ -11,7 +11,7 @@ from strata_kernels.ops._checks import check_form, check_out, check_tensors
 from strata_kernels.ops._rows import as_matrix, is_describable, matrix_pairs
 from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
 from strata_kernels.ops._wheel import Config
-from strata_kernels.runtime.descriptors import Descriptor
+from strata_kernels.runtime.launching.descriptors import Descriptor
 
 # Encoding descriptors takes the host tens of microseconds, so they serve only work that takes the GPU longer.
 _TMA_MIN_PRODUCTS = 2**36

@@ -1,0 +1,65 @@
+"""The one owner of JITFunction.run and Autotuner.run, through which every Triton launch passes."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from strata_kernels.interop.patches import Patches
+
+Run = Callable[..., Any]  # called as those two are: with the kernel, its arguments, `grid` and `warmup`
+
+
+class _Diversion(threading.local):
+    sink: Run | None = None
+
+
+_diversion = _Diversion()
+
+
+@contextlib.contextmanager
+def diverted(sink: Run) -> Iterator[None]:
+    """Within the block, this thread's launches go to `sink`, after their autotuners and heuristics."""
+    before, _diversion.sink = _diversion.sink, sink
+    try:
+        yield
+    finally:
+        _diversion.sink = before
+
+
+class Interceptor:
+    """Takes every launch once it is installed. This one drops them; a subclass does something better."""
+
+    # What was in place before, which is Triton's own unless something else had patched it.
+    triton_launch: Run
+    triton_autotune: Run
+
+    def launch(self, kernel: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return None
+
+    def autotune(self, tuner: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return None
+
+    def install(self) -> Patches:
+        patches = Patches()
+        patches.apply_to("triton", lambda triton: self._patch(triton, patches))
+        return patches
+
+    def _patch(self, triton: Any, patches: Patches) -> None:
+        launch, autotune = self.launch, self.autotune
+        triton_launch = self.triton_launch = triton.JITFunction.run
+        triton_autotune = self.triton_autotune = triton.runtime.Autotuner.run
+
+        # A patch that was made on top of ours still calls these after they are undone.
+        def run_kernel(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+            if sink := triton_launch if patches.undone else _diversion.sink:
+                return sink(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+            return launch(kernel, grid, warmup, args, kwargs)
+
+        def run_autotuner(tuner: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+            if patches.undone:
+                return triton_autotune(tuner, *args, grid=grid, warmup=warmup, **kwargs)
+            return autotune(tuner, grid, warmup, args, kwargs)
+
+        patches.set(triton.JITFunction, "run", run_kernel)
+        patches.set(triton.runtime.Autotuner, "run", run_autotuner)

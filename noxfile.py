@@ -142,7 +142,7 @@ def tutorial(session: nox.Session) -> None:
 def docs(session: nox.Session) -> None:
     """Build the manual into site/. Any warning, such as a broken link, fails it."""
     session.install(*nox.project.dependency_groups(PYPROJECT, "docs"))
-    session.run("mkdocs", "build", "--strict", *session.posargs)
+    session.run("mkdocs", "build", "--strict", *session.posargs, env={"NO_MKDOCS_2_WARNING": "1"})
 
 
 @nox.session(reuse_venv=True)

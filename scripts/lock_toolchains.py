@@ -11,10 +11,12 @@ from pathlib import Path
 
 import rattler
 
-from strata_matrix import ARCHS, CUDAS, CURRENT_TRITON, PLATFORMS, Platform
+from strata_matrix import CUDAS, LOCKED_TRITONS, PLATFORMS, Platform
 
 LOCKS = Path(__file__).parents[1] / "matrix/strata_matrix/locks"
 PYTHON = "3.12"
+OTHER_PYTHONS = ("3.11", "3.13", "3.14")  # a pinned Triton runs in the project's own
+NEVER_BUILT = {("3.2", "3.14")}
 GLIBC = "2.28"
 
 
@@ -45,26 +47,30 @@ def solve_conda(specs: list[str], platform: Platform) -> list[dict[str, str]]:
     ]
 
 
-def solve_triton(version: str, platform: Platform) -> list[dict[str, str]]:
+def solve_triton(version: str, python: str, platform: Platform) -> list[dict[str, str]]:
     tags = [platform.wheel_tag, platform.wheel_tag.replace("2_28", "2_17")]
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pip", "install", "--quiet", "--dry-run", "--no-deps", "--report", "-"]
-        command += ["--only-binary=:all:", "--target", folder, "--python-version", PYTHON]
+        command += ["--only-binary=:all:", "--target", folder, "--python-version", python]
         command += [*(f"--platform={tag}" for tag in tags), f"triton=={version}.*"]
         (wheel,) = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["install"]
     digest = wheel["download_info"]["archive_info"]["hashes"]["sha256"]
-    return [{"requirement": f"triton=={wheel['metadata']['version']}", "sha256": digest}]
+    pin = {"requirement": f"triton=={wheel['metadata']['version']}", "sha256": digest}
+    return [pin if python == PYTHON else pin | {"python": python}]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="COMPONENT", help="solve only these, and keep the other pins")
     names = parser.parse_args().names
-    tritons = {CURRENT_TRITON, *(arch.matmul_triton for arch in ARCHS if arch.matmul_triton)}
     for platform in PLATFORMS.values():
         file = LOCKS / f"{platform.name}.json"
         solvers = {name: partial(solve_conda, specs) for name, specs in conda_specs(platform).items()}
-        solvers |= {f"triton-{version}": partial(solve_triton, version) for version in sorted(tritons)}
+        for version in LOCKED_TRITONS:
+            solvers[f"triton-{version}"] = partial(solve_triton, version, PYTHON)
+            for python in OTHER_PYTHONS:
+                if (version, python) not in NEVER_BUILT:
+                    solvers[f"triton-{version}-python{python}"] = partial(solve_triton, version, python)
         if unknown := [name for name in names if name not in solvers]:
             parser.error(f"there is no component {unknown[0]}. Choose from: {', '.join(solvers)}")
         locks = json.loads(file.read_bytes()) if names else {}

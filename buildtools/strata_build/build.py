@@ -15,6 +15,7 @@ from strata_build.errors import BuildError
 from strata_build.execution.limits import machine_capacity
 from strata_build.execution.processes import DEFAULT_TIME_LIMIT
 from strata_build.execution.progress import Ending, Progress
+from strata_build.planning.front_ends import FrontEnds
 from strata_build.planning.plan import Plan, plan_arch
 from strata_build.project import SHIPPED_PROJECT, Project
 from strata_build.project.recordings import read_launches
@@ -49,7 +50,20 @@ def build_wheels(
     time_limit: int = DEFAULT_TIME_LIMIT,
     scheduler: str | None = None,
 ) -> Built:
-    """Raises InputError for a wrong project, and BuildError with every failure of the build."""
+    """Compiles a project's kernels, and writes a wheel for each cell and the main wheel into `out`.
+
+    Args:
+        project: From `read_project`.
+        cells: The cells to build, such as `project.cells`.
+        out: The folder for the wheels.
+        jobs: How many compilers run at once. By default, as many as the machine holds.
+        time_limit: Seconds for each compile.
+        scheduler: The address of a Dask scheduler to send Triton's jobs to.
+
+    Raises:
+        InputError: The project is wrong.
+        BuildError: The build failed. It lists every failure, and no wheel is written.
+    """
     for cell in cells:
         cuda_toolchain(cell)  # a wrong STRATA_BUILD_CUDA12_HOME is refused before any work
     if not jobs:
@@ -57,8 +71,8 @@ def build_wheels(
         jobs = capacity.jobs
         print(f"Building with --jobs {jobs} ({capacity})", file=sys.stderr)
     try:
-        with _workshop(jobs, time_limit, scheduler) as (tools, pool):
-            return _build(project, cells, out, tools, pool)
+        with _workshop(project, jobs, time_limit, scheduler) as (tools, front_ends, pool):
+            return _build(project, cells, out, tools, front_ends, pool)
     except OSError as error:
         raise BuildError(
             f"The build could not use the disk: {error}. Free some space or fix the permissions, and build again. "
@@ -67,7 +81,9 @@ def build_wheels(
 
 
 @contextlib.contextmanager
-def _workshop(jobs: int, time_limit: int, scheduler: str | None) -> Iterator[tuple[Tools, ThreadPoolExecutor]]:
+def _workshop(
+    project: Project, jobs: int, time_limit: int, scheduler: str | None
+) -> Iterator[tuple[Tools, FrontEnds, ThreadPoolExecutor]]:
     """The threads only wait for compilers. On the way out, the compilers are stopped first, which frees them."""
     with contextlib.ExitStack() as last, contextlib.ExitStack() as compilers:
         tools, threads = compilers.enter_context(local_tools(time_limit, jobs)), jobs
@@ -79,16 +95,19 @@ def _workshop(jobs: int, time_limit: int, scheduler: str | None) -> Iterator[tup
             print(f"Triton jobs go to {scheduler}: {cluster.threads or 'waiting for'} worker threads", file=sys.stderr)
             tools = replace(tools, triton=RemoteWorkers(cluster, time_limit, tools.triton))
             threads += cluster.jobs_in_flight
+        front_ends = last.enter_context(contextlib.closing(FrontEnds(project, tools.store, tools.children)))
         pool = last.enter_context(ThreadPoolExecutor(threads))
         compilers.callback(tools.children.stop)
         compilers.callback(pool.shutdown, wait=False, cancel_futures=True)
-        yield tools, pool
+        yield tools, front_ends, pool
 
 
-def _build(project: Project, cells: Sequence[Cell], out: Path, tools: Tools, pool: ThreadPoolExecutor) -> Built:
+def _build(
+    project: Project, cells: Sequence[Cell], out: Path, tools: Tools, front_ends: FrontEnds, pool: ThreadPoolExecutor
+) -> Built:
     launches, winners = read_launches(project.recordings), read_winners(project.tuning)
     archs = list(dict.fromkeys(cell.arch for cell in cells))
-    planned = pool.map(lambda arch: plan_arch(project, arch, launches, winners, tools.store, tools.children), archs)
+    planned = pool.map(lambda arch: plan_arch(project, arch, launches, winners, front_ends), archs)
     plans = dict(zip(archs, planned, strict=True))
     for cell in cells:
         plan = plans[cell.arch]
@@ -97,7 +116,7 @@ def _build(project: Project, cells: Sequence[Cell], out: Path, tools: Tools, poo
 
     # It needs no image. Started first, it leaves no core idle at the end.
     top = pool.submit(_top_wheel, project, cells[0], tools)
-    tasks = {cell: _tasks(project, plans[cell.arch], cell, tools) for cell in cells}
+    tasks = {cell: _tasks(project, plans[cell.arch], cell, tools, front_ends) for cell in cells}
     futures = {cell: [pool.submit(_noting_work, task) for task in listed] for cell, listed in tasks.items()}
     progress = Progress(sum(map(len, futures.values())))
     for future in as_completed(future for listed in futures.values() for future in listed):
@@ -113,7 +132,7 @@ def _build(project: Project, cells: Sequence[Cell], out: Path, tools: Tools, poo
     warnings += [text for outcome in every for text in outcome.warnings]
 
     packing = [pool.submit(_pack, project, cell, plans[cell.arch], outcomes[cell], tools) for cell in cells]
-    # The top wheel pins the others, so it appears last.
+    # The main wheel pins the others, so it appears last.
     wheels = {out / wheel.name: wheel.data for wheel in (future.result() for future in (*packing, top))}
     write_atomically(wheels)
     remove_abandoned(out)
@@ -124,11 +143,13 @@ def _top_wheel(project: Project, cell: Cell, tools: Tools) -> Wheel:
     return runtime_wheel(cell.platform, tools) if project.folder == SHIPPED_PROJECT else top_wheel(project, tools)
 
 
-def _tasks(project: Project, plan: Plan, cell: Cell, tools: Tools) -> list[Callable[[], Outcome]]:
+def _tasks(
+    project: Project, plan: Plan, cell: Cell, tools: Tools, front_ends: FrontEnds
+) -> list[Callable[[], Outcome]]:
     """Libraries first: they take longest."""
     return [
         *(functools.partial(build_library, *library, project.folder, cell, tools) for library in plan.libraries),
-        *(functools.partial(build_variant, request, cell, tools) for request in plan.requests),
+        *(functools.partial(build_variant, request, cell, tools, front_ends) for request in plan.requests),
     ]
 
 
@@ -145,7 +166,7 @@ def _noting_work(task: Callable[[], Outcome]) -> tuple[Outcome, Ending]:
 def _pack(project: Project, cell: Cell, plan: Plan, outcomes: list[Outcome], tools: Tools) -> Wheel:
     rows = [row for outcome in outcomes for row in outcome.rows]
     libraries = [row for row in rows if isinstance(row, Library)]
-    made_by = cell_toolchain(cell)
+    made_by = cell_toolchain(cell, plan.tritons)
     manifest = write_manifest(
         project.name,
         project.version,
@@ -164,7 +185,7 @@ def _distinct(variants: list[Variant]) -> list[Variant]:
     """Requests with other lists of configs can end in the same one."""
     found: dict[str, Variant] = {}
     for variant in variants:
-        key = canonical([variant.kernel, variant.signature, variant.constants, variant.config])
+        key = canonical([variant.kernel, variant.signature, variant.constants, variant.config, variant.environment])
         earlier = found.setdefault(key, variant)
         found[key] = earlier._replace(tuned_for=sorted({*earlier.tuned_for, *variant.tuned_for}))
     return list(found.values())

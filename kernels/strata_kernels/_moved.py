@@ -28,6 +28,8 @@ MOVED = {
     "strata_build.folders": "strata_build.store.folders",
     "strata_build.lending": "strata_build.execution.lending",
     "strata_build.limits": "strata_build.execution.limits",
+    "strata_build.planning.export_child": "strata_build.planning.front_end_child",
+    "strata_build.planning.exporting": "strata_build.planning.front_ends",
     "strata_build.processes": "strata_build.execution.processes",
     "strata_build.progress": "strata_build.execution.progress",
     "strata_build.pruning": "strata_build.store.pruning",
@@ -65,7 +67,7 @@ MOVED = {
     "strata_kernels.matching": "strata_kernels.runtime.matching",
     "strata_kernels.selection": "strata_kernels.runtime.selection",
     "strata_kernels.signature": "strata_kernels.format.signature",
-    "strata_kernels.source": "strata_kernels.interop.source",
+    "strata_kernels.source": "strata_kernels.interop.identity.format_1",
     "strata_kernels.start_up": "strata_kernels.activation.start_up",
 }
 # Names that changed as well: the old module, then the old name and where it is now.

@@ -138,6 +138,7 @@ def why_no_cell(arch: Arch, cuda: Cuda) -> str | None:
 
 
 CURRENT_TRITON: str = DATA["triton"]["current"]
+LOCKED_TRITONS: tuple[str, ...] = tuple(DATA["triton"]["locked"])
 KNOWN_RELEASES: dict[str, dict[str, str]] = DATA["known_releases"]  # of the packages whose internals we patch
 PLATFORMS = {row["name"]: Platform(**row) for row in DATA["platforms"]}
 CUDAS = tuple(Cuda(Version.parse(row["version"])) for row in DATA["cuda"])

@@ -37,7 +37,7 @@ def test_a_config_that_spills_loses_to_one_that_does_not(project):
     project.write(product_toml(f"{tight(24)}, {tight(64)}"))
     (variant,) = project.built("sm80").variants()
     assert (variant.config["maxnreg"], variant.registers) == (64, 64)
-    assert f"spills {variant.spills} bytes a thread" in project.warnings
+    assert f"spills {variant.spills} bytes per thread" in project.warnings
 
 
 @pytest.mark.parametrize("arch", ["sm70", "sm75"])

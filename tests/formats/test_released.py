@@ -9,6 +9,7 @@ import pytest
 
 import strata_kernels
 from strata_kernels.audit.inspection import inspect_cell
+from strata_kernels.cli import main
 from strata_kernels.format.manifest import Manifest
 from support.projects import Project, unpack
 from support.standin import Tensor
@@ -32,6 +33,13 @@ def test_a_wheel_still_launches_and_its_kernels_still_hash_alike(released, machi
     strata_kernels.activate("released", on_miss="error")
     importlib.import_module("engine").accumulate[lambda meta: (meta["BLOCK"],)](Tensor(), None, Tensor(), 1 << 20)
     assert [(call.name, call.grid[0]) for call in machine.calls("launch")] == [("which_arch", 1), ("accumulate", 1024)]
+
+
+def test_doctor_tells_the_owner_of_a_first_format_wheel_to_rebuild_it(released, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(released[0])
+    main(["doctor", "--arch", "sm75", "--driver", "12.4"])
+    said = capsys.readouterr().out
+    assert all(words in said for words in ("may give wrong numbers", "pointer annotations", "wheels of released again"))
 
 
 def test_a_project_with_its_recording_and_tuning_still_asks_for_the_same_cache(released, tmp_path):

@@ -55,7 +55,7 @@ def triton_compiles(leader):
     workers = {}
     for process in processes_of(leader):
         with contextlib.suppress(psutil.Error):
-            if "triton/worker.py" in " ".join(process.cmdline()):
+            if "triton.worker" in " ".join(process.cmdline()):
                 workers[process] = process.ppid()
     return [process for process, parent in workers.items() if parent in {each.pid for each in workers}]
 

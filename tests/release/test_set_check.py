@@ -51,7 +51,7 @@ def drop_sm60_from_the_extras(data):
 
 FAULTS = {
     "tiny[sm60] needs tiny-sm60-cu12 1.0, which is missing": lambda dist: wheel_of(dist, "sm60").unlink(),
-    "There is no top wheel tiny 1.0": lambda dist: wheel_of(dist, "none-any").unlink(),
+    "There is no main wheel tiny 1.0": lambda dist: wheel_of(dist, "none-any").unlink(),
     "has version 0.9, and the release is 1.0": copy("sm60", "1.0", "0.9"),
     "There are 2 wheels of tiny-sm60-cu12": copy("sm60", "-py3", "-1-py3"),
     "is not tagged manylinux_2_28_x86_64": copy("sm60", "manylinux_2_28", "linux"),

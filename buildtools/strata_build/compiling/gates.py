@@ -34,7 +34,10 @@ def why_unpackable(signature: dict[str, Spec], facts: dict[str, Any], ptx: str) 
     """Whether the launcher would pass exactly the parameters that the image takes."""
     if facts["profile_scratch_size"] or any(encoding.get("is_im2col") for encoding in facts["descriptors"]):
         return "needs profiling scratch or an im2col descriptor, which the launcher lacks"
-    codes = "".join(parameter_layout(spec, bool(facts["descriptors"])) for spec in leaves(list(signature.values())))
+    codes = "".join(
+        parameter_layout(spec, bool(facts["descriptors"]), facts["descriptor_flags"])
+        for spec in leaves(list(signature.values()))
+    )
     passed, taken = len(codes.replace("-", "")) + facts["hidden_parameters"], parameter_count(ptx)
     return None if passed == taken else f"takes {taken} parameters, and the launcher would pass {passed}"
 

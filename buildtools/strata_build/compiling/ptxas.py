@@ -4,6 +4,7 @@ import re
 import tempfile
 from pathlib import Path
 
+from strata_build.execution.forking import OUT_OF_MEMORY
 from strata_build.execution.processes import Children, CompileError
 from strata_build.store import Entry, digest, key_of
 from strata_build.toolchains import CudaToolchain
@@ -55,7 +56,7 @@ def assemble(ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain
             "k.cubin",
         ]
         status, report = children.run(command, cwd=work, env=toolchain.env)
-        if status and _ABOUT_THE_CODE.search(report):
+        if status and _ABOUT_THE_CODE.search(report) and not OUT_OF_MEMORY.search(report):
             return Entry({"error": _explain(report, ptx.decode())})
         if status:
             raise CompileError(f"ptxas: {report[-300:].strip()}")

@@ -28,7 +28,7 @@ class StoppedError(BuildError):
 def why_died(status: int) -> str:
     """The cause of a death by this signal."""
     if status == signal.SIGKILL:
-        return "was killed, most likely for want of memory. Lower --jobs, or use a smaller tile"
+        return "was killed, most likely because it ran out of memory. Lower --jobs, or use a smaller tile"
     if status == signal.SIGXFSZ:
         return "could not write a file that large. Raise the limit (ulimit -f)"
     return f"aborted ({signal.Signals(status).name})"

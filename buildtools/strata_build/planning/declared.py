@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from strata_build.planning.exporting import Exports, Wanted, wanted
-from strata_build.planning.requests import Candidate, Exported, Request
+from strata_build.planning.front_ends import Descriptions, Wanted, wanted
+from strata_build.planning.requests import Candidate, Described, Request
 from strata_build.project import Project, TritonKernel
 from strata_build.project.model import combinations
 from strata_build.project.text import suggestion
@@ -14,7 +14,7 @@ from strata_kernels.format.signature import Spec, without_hints
 from strata_matrix import Arch
 
 
-def declared_exports(kernel: TritonKernel, arch: Arch) -> set[Wanted]:
+def declared_kernels(kernel: TritonKernel, arch: Arch) -> set[Wanted]:
     if kernel.rules.why_absent(arch):
         return set()
     configs = [config for _, config in kernel.configs]
@@ -23,33 +23,33 @@ def declared_exports(kernel: TritonKernel, arch: Arch) -> set[Wanted]:
 
 
 def plan_declared(
-    project: Project, kernel: TritonKernel, arch: Arch, exports: Exports
+    project: Project, kernel: TritonKernel, arch: Arch, descriptions: Descriptions
 ) -> tuple[KernelEntry, list[Request]]:
     if absent := kernel.rules.why_absent(arch):
         return KernelEntry(kernel.name, kernel.function, [], [], [], [], {}, absent), []
-    planner = _Planner(project, kernel, arch, exports)
+    planner = _Planner(project, kernel, arch, descriptions)
     return planner.entry(), list(planner.requests())
 
 
 class _Planner:
-    def __init__(self, project: Project, kernel: TritonKernel, arch: Arch, exports: Exports) -> None:
-        self.project, self.kernel, self.arch, self.exports = project, kernel, arch, exports
+    def __init__(self, project: Project, kernel: TritonKernel, arch: Arch, descriptions: Descriptions) -> None:
+        self.project, self.kernel, self.arch, self.descriptions = project, kernel, arch, descriptions
         self.key = f"triton.{kernel.name}"
-        self.export = self.exported(wanted(kernel.function))
+        self.described = self.describe(wanted(kernel.function))
         self.configured = {name for _, config in kernel.configs for name in config}
         self.check_names()
 
-    def exported(self, which: Wanted) -> Exported:
-        found = self.exports[which]
+    def describe(self, which: Wanted) -> Described:
+        found = self.descriptions[which]
         if isinstance(found, str):
             raise self.project.error(f"{self.key}.function", found)
         return found
 
     def check_names(self) -> None:
-        kernel, export = self.kernel, self.export
-        values = [name for name in export.parameters if name not in export.constexprs]
+        kernel, described = self.kernel, self.described
+        values = [name for name in described.parameters if name not in described.constexprs]
         for name in kernel.signature:
-            if name in export.constexprs:
+            if name in described.constexprs:
                 problem = "it is a tl.constexpr. Move it to `constants` or `configs`."
                 raise self.project.error(f"{self.key}.signature.{name}", problem)
             if name not in values:
@@ -62,9 +62,9 @@ class _Planner:
                 f'{kernel.function} also takes {", ".join(untyped)}. Add a type for each, such as "i32" or "*fp16".'
             )
             raise self.project.error(f"{self.key}.signature", problem)
-        tables = [("constants", kernel.constants, export.constexprs)]
+        tables = [("constants", kernel.constants, described.constexprs)]
         tables += [
-            (f"configs[{i}]", config, [*export.constexprs, *OPTIONS]) for i, (_, config) in enumerate(kernel.configs)
+            (f"configs[{i}]", config, [*described.constexprs, *OPTIONS]) for i, (_, config) in enumerate(kernel.configs)
         ]
         for key, table, allowed in tables:
             for name in table:
@@ -77,19 +77,26 @@ class _Planner:
                         f"{self.key}.{key}.{name}", f"{kernel.function} has no such constexpr. {hint}"
                     )
         for index, (_, config) in enumerate(kernel.configs):
-            given = {*kernel.constants, *config, *export.defaults}
-            if unset := [name for name in export.constexprs if name not in given]:
+            given = {*kernel.constants, *config, *described.defaults}
+            if unset := [name for name in described.constexprs if name not in given]:
                 key = f"configs[{index}]" if unset[0] in self.configured else "constants"
                 raise self.project.error(f"{self.key}.{key}", f"{', '.join(unset)} has no value. Give it one.")
 
     def entry(self) -> KernelEntry:
-        export = self.export
+        described = self.described
         # A constant with one value need not be given at each launch.
         lone = {name: values[0] for name, values in self.kernel.constants.items() if len(values) == 1}
-        selectors = [name for name in export.constexprs if name not in self.configured]
-        defaults = lone | export.defaults
+        selectors = [name for name in described.constexprs if name not in self.configured]
+        defaults = lone | described.defaults
         return KernelEntry(
-            self.kernel.name, export.reference, export.parameters, export.constexprs, selectors, [], defaults, None
+            self.kernel.name,
+            described.reference,
+            described.parameters,
+            described.constexprs,
+            selectors,
+            [],
+            defaults,
+            None,
         )
 
     def requests(self) -> Iterator[Request]:
@@ -102,7 +109,7 @@ class _Planner:
 
     def signature(self, types: dict[str, str], settings: dict[str, Any] | None, *, general: bool) -> dict[str, Spec]:
         specs = {}
-        for name in filter(self.kernel.signature.__contains__, self.export.parameters):
+        for name in filter(self.kernel.signature.__contains__, self.described.parameters):
             try:
                 spec = resolve_type(self.kernel.signature[name], types, settings)
             except ValueError as error:
@@ -111,17 +118,17 @@ class _Planner:
         return specs
 
     def request(self, types: dict[str, str], listed: dict[str, Any], *, general: bool) -> Request:
-        kernel, arch, export = self.kernel, self.arch, self.export
+        kernel, arch, described = self.kernel, self.arch, self.described
         facts = types | listed | {"general": general}
         name = label(kernel.name, types | listed) + " (general)" * general
-        defaults = {key: value for key, value in export.defaults.items() if key in export.constexprs}
+        defaults = {key: value for key, value in described.defaults.items() if key in described.constexprs}
         constants = {key: value for key, value in defaults.items() if key not in self.configured} | listed
         config_defaults = {key: value for key, value in defaults.items() if key in self.configured}
         candidates = tuple(
             Candidate(
                 config_defaults | config,
                 self.signature(types, defaults | constants | config, general=general),
-                self.exported(wanted(kernel.function, listed, config)),
+                self.describe(wanted(kernel.function, listed, config)),
             )
             for when, config in kernel.configs
             if when.holds(arch, facts)
@@ -141,5 +148,4 @@ class _Planner:
             key={},
             unsupported=unsupported,
             instructions=kernel.rules.instructions(arch, facts),
-            triton=kernel.triton,
         )

@@ -1,21 +1,21 @@
 """Everything that one arch's cells must hold."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from strata_build.execution.processes import Children
-from strata_build.planning.declared import declared_exports, plan_declared
-from strata_build.planning.exporting import export_kernels
-from strata_build.planning.recorded import launches_for, plan_recorded, recorded_exports
+from strata_build.planning.declared import declared_kernels, plan_declared
+from strata_build.planning.front_ends import FrontEnds, Wanted
+from strata_build.planning.recorded import launches_for, plan_recorded, recorded_kernels
 from strata_build.planning.requests import Request
 from strata_build.project import CudaLibrary, Project
 from strata_build.project.model import MAX_VARIANTS, combinations
 from strata_build.project.recordings import Launch
 from strata_build.project.tuning import Winner
-from strata_build.store import Store
+from strata_build.toolchains.tritons import Triton
 from strata_kernels.format.entries import KernelEntry, tuning_id
 from strata_kernels.format.signature import canonical
-from strata_matrix import Arch
+from strata_matrix import KNOWN_RELEASES, Arch, Version
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,13 @@ class Plan:
     libraries: tuple[tuple[CudaLibrary, dict[str, Any]], ...]
     warnings: tuple[str, ...]
 
+    @property
+    def tritons(self) -> set[Triton]:
+        return {candidate.kernel.triton for request in self.requests for candidate in request.candidates}
+
 
 def plan_arch(
-    project: Project, arch: Arch, launches: list[Launch], winners: list[Winner], store: Store, children: Children
+    project: Project, arch: Arch, launches: list[Launch], winners: list[Winner], front_ends: FrontEnds
 ) -> Plan:
     launches = launches_for(project, launches, arch)
     if 2 * len(launches) > MAX_VARIANTS:
@@ -36,10 +40,14 @@ def plan_arch(
             f"{len(launches):,} launches on {arch} make up to {2 * len(launches):,} variants, and the limit is "
             f"{MAX_VARIANTS:,}. Look for a constexpr that follows the input's size.",
         )
-    kernels = recorded_exports(launches).union(*(declared_exports(kernel, arch) for kernel in project.kernels))
-    exports = export_kernels(project, arch, kernels, store, children)
-    planned = [plan_declared(project, kernel, arch, exports) for kernel in project.kernels]
-    planned += plan_recorded(project, launches, exports)
+    by_pin: dict[str | None, set[Wanted]] = {project.triton: recorded_kernels(launches)}
+    for kernel in project.kernels:
+        by_pin.setdefault(kernel.triton or project.triton, set()).update(declared_kernels(kernel, arch))
+    described = {pin: front_ends.describe(arch, pin, kernels) for pin, kernels in by_pin.items()}
+    planned = [
+        plan_declared(project, kernel, arch, described[kernel.triton or project.triton]) for kernel in project.kernels
+    ]
+    planned += plan_recorded(project, launches, described[project.triton])
 
     best = {winner.id: winner for winner in winners if winner.arch == arch.name}
     requests: dict[str, Request] = {}
@@ -47,7 +55,7 @@ def plan_arch(
         request = _tuned_first(replace(request, all_configs=project.all_configs), best)
         # Launches that differ only in an untuned key, or in hints that a general variant drops, are one request.
         configs = [[candidate.config, candidate.signature, candidate.tuned_for] for candidate in request.candidates]
-        same = canonical([request.kernel, request.constants, request.signature, configs])
+        same = canonical([request.kernel, request.constants, request.signature, configs, request.settings])
         if same not in requests or (requests[same].optional and not request.optional):
             requests[same] = request
     used = {name for request in requests.values() for candidate in request.candidates for name in candidate.tuned_for}
@@ -58,8 +66,22 @@ def plan_arch(
         libraries=tuple(
             (library, defines) for library in project.libraries for defines in combinations(library.defines)
         ),
-        warnings=tuple(f"A config tuned for {name} on {arch} is no longer listed. Tune again." for name in stale),
+        warnings=(
+            *(f"A config tuned for {name} on {arch} is no longer listed. Tune again." for name in stale),
+            *_old_triton_warnings(requests.values()),
+        ),
     )
+
+
+def _old_triton_warnings(requests: Iterable[Request]) -> list[str]:
+    oldest = Version.parse(KNOWN_RELEASES["triton"]["supported_from"])
+    unpinned = {each.kernel.triton for request in requests for each in request.candidates if not each.kernel.pin}
+    return [
+        f"This environment has Triton {triton.version}, and releases before {oldest} are not tested. The kernels are "
+        "compiled by it, and mean what it says that they mean. Upgrade Triton, or set `triton` under [cache]."
+        for triton in unpinned
+        if triton.number < oldest
+    ]
 
 
 def _tuned_first(request: Request, best: dict[str, Winner]) -> Request:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from strata_build.errors import InputError
-from strata_build.planning.exporting import Exports, Wanted, wanted
-from strata_build.planning.requests import Candidate, Exported, Request
+from strata_build.planning.front_ends import Descriptions, Wanted, wanted
+from strata_build.planning.requests import Candidate, Described, Request
 from strata_build.project import Project
 from strata_build.project.recordings import Launch
 from strata_kernels.format.entries import KernelEntry, label
@@ -28,7 +28,7 @@ def launches_for(project: Project, launches: list[Launch], arch: Arch) -> list[L
     return found
 
 
-def recorded_exports(launches: list[Launch]) -> set[Wanted]:
+def recorded_kernels(launches: list[Launch]) -> set[Wanted]:
     return {
         wanted(launch.function, launch.constants, config, signature)
         for launch in launches
@@ -37,39 +37,41 @@ def recorded_exports(launches: list[Launch]) -> set[Wanted]:
 
 
 def plan_recorded(
-    project: Project, launches: list[Launch], exports: Exports
+    project: Project, launches: list[Launch], descriptions: Descriptions
 ) -> Iterator[tuple[KernelEntry, list[Request]]]:
     by_function: defaultdict[str, list[Launch]] = defaultdict(list)
     for launch in launches:
         by_function[launch.function].append(launch)
     for function, group in by_function.items():
-        requests = [request for launch in group for request in _requests(project, launch, exports)]
-        export = requests[0].candidates[0].export
+        requests = [request for launch in group for request in _requests(project, launch, descriptions)]
+        described = requests[0].candidates[0].kernel
         configured = {name for request in requests for candidate in request.candidates for name in candidate.config}
         entry = KernelEntry(
             name=function,
             function=function,
-            parameters=export.parameters,
-            constexprs=export.constexprs,
-            selectors=[name for name in export.constexprs if name not in configured],
-            untyped=[name for name in export.parameters if name not in (*export.constexprs, *export.annotated)],
-            defaults=export.defaults,
+            parameters=described.parameters,
+            constexprs=described.constexprs,
+            selectors=[name for name in described.constexprs if name not in configured],
+            untyped=[
+                name for name in described.parameters if name not in (*described.constexprs, *described.annotated)
+            ],
+            defaults=described.defaults,
             left_out=None,
         )
         yield entry, requests
 
 
-def _requests(project: Project, launch: Launch, exports: Exports) -> Iterator[Request]:
+def _requests(project: Project, launch: Launch, descriptions: Descriptions) -> Iterator[Request]:
     candidates = []
     for config, signature in launch.candidates():
-        export = exports[wanted(launch.function, launch.constants, config, signature)]
-        if isinstance(export, str):
-            raise InputError(f"{launch.origin}: {export} If the kernel is gone, delete its lines or record afresh.")
-        _check_parameters(launch, export, signature, {*launch.constants, *config})
+        described = descriptions[wanted(launch.function, launch.constants, config, signature)]
+        if isinstance(described, str):
+            raise InputError(f"{launch.origin}: {described} If the kernel is gone, delete its lines or record afresh.")
+        _check_parameters(launch, described, signature, {*launch.constants, *config})
         candidates.append(
-            Candidate(config, {name: signature[name] for name in export.parameters if name in signature}, export)
+            Candidate(config, {name: signature[name] for name in described.parameters if name in signature}, described)
         )
-    general = [Candidate(each.config, _general(each.signature), each.export) for each in candidates]
+    general = [Candidate(each.config, _general(each.signature), each.kernel) for each in candidates]
     for is_general, listed in [(False, candidates), *([(True, general)] if general != candidates else [])]:
         yield Request(
             kernel=launch.function,
@@ -80,15 +82,16 @@ def _requests(project: Project, launch: Launch, exports: Exports) -> Iterator[Re
             general=is_general,
             way_out='set unbuildable = "leave-out" under [cache]',
             key=launch.key,
+            settings=launch.settings,
             # Some kernels compile only with their hints, and the workload never asked for the general one.
             optional=is_general or project.leave_out_unbuildable,
         )
 
 
-def _check_parameters(launch: Launch, export: Exported, signature: dict[str, Spec], constants: set[str]) -> None:
-    values = {name for name in export.parameters if name not in export.constexprs}
-    changed = values.symmetric_difference(signature) | (set(export.constexprs) - constants)
-    if changed := changed | (set(launch.constants) - set(export.constexprs)):
+def _check_parameters(launch: Launch, described: Described, signature: dict[str, Spec], constants: set[str]) -> None:
+    values = {name for name in described.parameters if name not in described.constexprs}
+    changed = values.symmetric_difference(signature) | (set(described.constexprs) - constants)
+    if changed := changed | (set(launch.constants) - set(described.constexprs)):
         raise InputError(
             f"{launch.origin}: the parameters of {launch.function} have changed since this was recorded "
             f"({', '.join(sorted(changed))}). Record again with --replace."

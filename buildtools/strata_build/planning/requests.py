@@ -3,17 +3,21 @@
 from dataclasses import dataclass
 from typing import Any
 
+from strata_build.toolchains.tritons import Triton
 from strata_kernels.format.signature import Spec
 
 
 @dataclass(frozen=True)
-class Exported:
-    """A kernel as the exporter saw it on one arch."""
+class Described:
+    """A kernel as the project's process sees it on one arch."""
 
+    pin: str | None
+    triton: Triton
     identity: str
-    units: list[dict[str, Any]]
-    functions: dict[str, Any]
+    unproved: str | None  # why the identity may not cover all that the front end reads
     has_dot: bool
+    settings: dict[str, str]  # Triton's, as importing the project left them
+    function: str  # as the project names it
     reference: str  # where it is defined, which is how an activated launch finds it
     parameters: list[str]
     constexprs: list[str]
@@ -25,7 +29,7 @@ class Exported:
 class Candidate:
     config: dict[str, Any]
     signature: dict[str, Spec]  # a descriptor's block depends on the config
-    export: Exported  # and so may the functions passed as constants
+    kernel: Described  # and so may the functions passed as constants
     tuned_for: tuple[str, ...] = ()
 
 
@@ -45,4 +49,4 @@ class Request:
     optional: bool = False
     all_configs: bool = False
     instructions: tuple[str, ...] = ()
-    triton: str | None = None
+    settings: dict[str, str] | None = None  # Triton's, where a recording tells them

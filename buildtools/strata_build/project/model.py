@@ -113,6 +113,7 @@ class Project:
     all_configs: bool
     kernels: tuple[TritonKernel, ...]
     libraries: tuple[CudaLibrary, ...]
+    triton: str | None = None  # the pinned release
 
     @property
     def folder(self) -> Path:

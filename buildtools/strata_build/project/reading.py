@@ -31,7 +31,7 @@ from strata_build.project.validation import validate
 from strata_kernels.format.entries import same, show
 from strata_kernels.format.signature import canonical
 from strata_kernels.runtime.discovery import canonical_name
-from strata_matrix import ARCHS, CUDAS, CURRENT_TRITON, Arch, Cell, Version, cells_for, parse_archs
+from strata_matrix import CUDAS, LOCKED_TRITONS, Arch, Cell, Version, cells_for, parse_archs
 
 SCHEMA = Path(__file__).with_name("schema.json")
 SHIPPED_PROJECT = Path(strata_kernels.__file__).parent / "ops"
@@ -97,7 +97,13 @@ class _Reader:
             all_configs=cache.get("configs") == "all",
             kernels=tuple(self.kernel(name, table) for name, table in kernels.items()),
             libraries=tuple(self.library(name, table) for name, table in libraries.items()),
+            triton=self.pin("cache", cache),
         )
+
+    def pin(self, key: str, table: dict[str, Any]) -> str | None:
+        if (release := table.get("triton")) not in (None, *LOCKED_TRITONS):
+            raise self.error(f"{key}.triton", f"the matrix has Triton {', '.join(LOCKED_TRITONS)}. Name one of them.")
+        return release and str(release)
 
     def cells(self, cache: dict[str, Any]) -> tuple[Cell, ...]:
         major = cache.get("cuda")
@@ -157,7 +163,9 @@ class _Reader:
             for value in wanted:
                 if not any(same(value, built) for built in choices[name]):
                     hint = suggestion(show(value), map(show, choices[name]))
-                    raise self.error(f"{key}.when.{name}", f"{value!r} is never built, so the rule is idle. {hint}")
+                    raise self.error(
+                        f"{key}.when.{name}", f"{value!r} is never built, so the rule never applies. {hint}"
+                    )
         return When(archs, values)
 
     def rules(self, key: str, table: dict[str, Any], choices: Choices) -> Rules:
@@ -201,9 +209,6 @@ class _Reader:
         for argument in general:
             if argument not in signature:
                 raise self.error(f"{key}.general", f"{argument} has no type. {suggestion(argument, signature)}")
-        tritons = sorted({CURRENT_TRITON, *(arch.matmul_triton for arch in ARCHS if arch.matmul_triton)})
-        if table.get("triton", CURRENT_TRITON) not in tritons:
-            raise self.error(f"{key}.triton", f"the matrix has Triton {' and '.join(tritons)}. Name one of them.")
         choices = types | constants | {"general": [False, True]}
         configs = []
         for index, config in enumerate(table.get("configs", [{}])):
@@ -213,7 +218,7 @@ class _Reader:
                 raise self.error(f"{where}.{both[0]}", "it is under `constants` too. To match it, put it in `when`.")
             configs.append((self.when(where, config, choices), values))
         rules = self.rules(key, table, choices)
-        function, triton = table["function"], table.get("triton")
+        function, triton = table["function"], self.pin(key, table)
         return TritonKernel(name, function, signature, types, constants, general, tuple(configs), triton, rules)
 
     def library(self, name: str, table: dict[str, Any]) -> CudaLibrary:

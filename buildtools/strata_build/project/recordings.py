@@ -26,10 +26,11 @@ class Launch:
     key: dict[str, Any]
     configs: list[dict[str, Any]]
     origin: str  # file and line
+    settings: dict[str, str] | None = None  # Triton's; format 1 does not tell
 
     @functools.cached_property
     def identity(self) -> str:
-        return canonical([self.function, self.constants, self.key, self.signature, self.configs])
+        return canonical([self.function, self.constants, self.key, self.signature, self.configs, self.settings])
 
     def candidates(self) -> Iterator[tuple[dict[str, Any], dict[str, Spec]]]:
         """Each config with its signature, which a config's pre_hook or inner heuristics may have changed."""
@@ -39,8 +40,14 @@ class Launch:
 
     def line(self) -> str:
         archs = sorted(self.archs, key=lambda name: int(name[2:]))
-        row = {"format": FORMAT, "function": self.function, "archs": archs, "constants": self.constants}
-        return json.dumps(row | {"key": self.key, "signature": self.signature, "configs": self.configs})
+        row = {
+            "format": 1 if self.settings is None else FORMAT,
+            "function": self.function,
+            "archs": archs,
+            "constants": self.constants,
+        }
+        row |= {"key": self.key, "signature": self.signature, "configs": self.configs}
+        return json.dumps(row if self.settings is None else row | {"settings": self.settings})
 
 
 def read_launches(paths: Iterable[Path]) -> list[Launch]:
@@ -58,7 +65,11 @@ def merge(launches: Iterable[Launch]) -> list[Launch]:
     for launch in launches:
         earlier = merged.get(launch.identity)
         merged[launch.identity] = replace(earlier, archs=earlier.archs | launch.archs) if earlier else launch
-    return [merged[identity] for identity in sorted(merged)]
+    # Recording a launch again supersedes its line of format 1, for those archs.
+    for launch in list(merged.values()):
+        if launch.settings is not None and (old := merged.get(replace(launch, settings=None).identity)):
+            merged[old.identity] = replace(old, archs=old.archs - launch.archs)
+    return [merged[identity] for identity in sorted(merged) if merged[identity].archs]
 
 
 def _parse(line: str, origin: str) -> Launch:
@@ -78,6 +89,7 @@ def _parse(line: str, origin: str) -> Launch:
         row.get("key", {}),
         row["configs"],
         origin,
+        row.get("settings"),
     )
     changed = [config[SIGNATURE] for config in launch.configs if SIGNATURE in config]
     for name, spec in (item for signature in (launch.signature, *changed) for item in signature.items()):
@@ -88,6 +100,8 @@ def _parse(line: str, origin: str) -> Launch:
 
 def _is_spec(leaf: Any) -> bool:
     if not isinstance(leaf, str):
+        if isinstance(leaf, dict) and sorted(leaf) == ["descriptor", "layout"]:
+            return _is_spec(leaf["descriptor"])
         return isinstance(leaf, dict) and list(leaf) == ["const"]
     try:
         return resolve_type(leaf, {}, {}) == leaf

@@ -22,7 +22,8 @@ def _validator(schema: Path) -> jsonschema.Draft202012Validator:
 
 def validate(document: Any, schema: Path, where: object) -> None:
     found = document.get("format") if isinstance(document, dict) else None
-    if type(found) is int and found > 1:
+    formats = _validator(schema).schema["properties"]["format"]  # type: ignore[index]
+    if type(found) is int and found > max(formats.get("enum") or [formats["const"]]):
         raise InputError(
             f"{where}: format {found} is newer than this strata-kernels reads.",
             command='pip install --upgrade "strata-kernels[build]"',

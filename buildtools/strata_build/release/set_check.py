@@ -1,4 +1,4 @@
-"""Whether a folder of wheels is one whole release. The top wheel's extras say which cells it must have."""
+"""Whether a folder of wheels is one whole release. The main wheel's extras say which cells it must have."""
 
 import contextlib
 from collections import Counter, defaultdict
@@ -93,7 +93,7 @@ def _project_problems(own: list[WheelFile], version: Version, runtimes: list[Whe
         if count > 1:
             yield f"There are {count} wheels of {name} {version}. Keep one."
     if current and not tops:
-        yield f"There is no top wheel {project} {version}, whose extras install the cells. Every build writes one."
+        yield f"There is no main wheel {project} {version}, whose extras install the cells. Every build writes one."
     sources: defaultdict[str, dict[str, WheelFile]] = defaultdict(dict)
     builders: dict[str | None, WheelFile] = {}
     for wheel in current:
@@ -169,7 +169,16 @@ def _cell_problems(
         manifest = Manifest(folder)
         builders.setdefault(manifest.toolchain.get(SHIPPED), wheel)
         for variant in manifest.variants():
-            key = canonical([cell.arch.name, variant.kernel, variant.signature, variant.constants, variant.config])
+            key = canonical(
+                [
+                    cell.arch.name,
+                    variant.kernel,
+                    variant.signature,
+                    variant.constants,
+                    variant.config,
+                    variant.environment,
+                ]
+            )
             sources[key].setdefault(variant.source, wheel)
             if len(sources[key]) > 1:
                 pair = " and ".join(map(str, sources[key].values()))

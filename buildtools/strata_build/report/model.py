@@ -17,6 +17,8 @@ class VariantReport:
     spills: int
     tensor_cores: bool
     compiler: str
+    checked: str | None = None  # why its first launch runs Triton's front end
+    lowerings: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,14 @@ class Report:
 
     @property
     def remarks(self) -> list[str]:
-        return [f"Accepted: {loss.message}" for loss in self.losses if loss.accepted] + self.notes
+        checked = dict.fromkeys(
+            f"{kernel.name} is checked through Triton's front end at its first launch, because {variant.checked}."
+            for cell in self.cells
+            for kernel in cell.kernels
+            for variant in kernel.variants
+            if variant.checked
+        )
+        return [*(f"Accepted: {loss.message}" for loss in self.losses if loss.accepted), *checked, *self.notes]
 
     @property
     def omissions(self) -> dict[Omission, list[str]]:

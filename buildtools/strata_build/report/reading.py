@@ -61,7 +61,8 @@ def _kernels(manifest: Manifest, levels: dict[str, str], inspection: str) -> Ite
         omitted[row.kernel, "triton"].append(Omission(row.label, row.reason))
     for each in manifest.variants():
         figures = each.shared + each.static_shared, each.registers, each.spills, each.tensor_cores
-        images[each.kernel, "triton"].append(VariantReport(each.label, each.config, *figures, each.compiler))
+        made = each.compiler, each.checked, list(each.lowerings)
+        images[each.kernel, "triton"].append(VariantReport(each.label, each.config, *figures, *made))
     for library in manifest.libraries():
         if library.left_out:
             omitted[library.name, "cuda"].append(Omission(library.label, library.left_out))

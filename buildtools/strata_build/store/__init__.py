@@ -62,13 +62,15 @@ class Store:
         """The stored entry, or a new one. Threads that want the same key wait for the first.
 
         `key` covers the inputs. The code of the module that `make` is written in, and of its imports, is added here.
+        An entry whose facts say "transient" is not kept.
         """
         key = key_of(key, code_hash(make.__module__))
         with self._locks.setdefault(key, threading.Lock()):
             entry = self.get(key)
             if entry is None or not is_current(entry):
                 entry = make()
-                self.put(key, entry)
+                if not entry.facts.get("transient"):
+                    self.put(key, entry)
                 _thread.made = made_by_this_thread() + 1
             return entry
 

@@ -1,5 +1,5 @@
 # Builds one wheel for each cell of strata.toml, and checks them as a set. The artifact "wheels" is ready to publish:
-# upload the cells first, then the top wheel that pins them.
+# upload the cells first, then the main wheel that pins them.
 name: Kernels
 
 on:

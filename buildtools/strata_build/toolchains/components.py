@@ -42,6 +42,10 @@ class Component:
     def packages(self) -> list[dict[str, str]]:
         return _locks(self.platform)[self.name]
 
+    @property
+    def is_locked(self) -> bool:
+        return self.name in _locks(self.platform)
+
     @functools.cached_property
     def identity(self) -> str:
         """Known without installing, so a build whose images are all stored downloads nothing."""
@@ -97,6 +101,8 @@ class Component:
         pins.write_text("".join(f"{pin['requirement']} --hash=sha256:{pin['sha256']}\n" for pin in self.packages))
         command = [str(python), "-I", "-m", "pip", "install", "--require-hashes", "--no-deps", "--only-binary=:all:"]
         command += ["--disable-pip-version-check", "--no-user", "--target", str(prefix), "-r", str(pins)]
+        if other_python := self.packages[0].get("python"):
+            command += ["--python-version", other_python]
         # The user's mirror and certificates apply; their constraints are about other environments.
         env = os.environ | {"PIP_CONSTRAINT": os.devnull, "PIP_REQUIRE_VIRTUALENV": "0"}
         self._run_installer(command, prefix, env)

@@ -1,1 +1,1 @@
-"""Packaging: cell wheels, a project's top wheel, and the runtime's."""
+"""Packaging: cell wheels, a project's main wheel, and the runtime's."""

@@ -1,4 +1,4 @@
-"""A cell's wheel, and the top wheel whose extras name the cells."""
+"""A cell's wheel, and the main wheel whose extras name the cells."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ from strata_kernels.runtime.discovery import VERSION_FILE, project_folder
 from strata_matrix import Cell, Platform
 
 # The first runtime that reads the manifest format that we write.
-RUNTIME = "strata-kernels>=0.1.0"
+RUNTIME = "strata-kernels>=0.2.0"
 
 
 def extras(project: str, version: str, cells: Iterable[Cell]) -> dict[str, list[str]]:

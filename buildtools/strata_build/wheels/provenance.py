@@ -1,8 +1,11 @@
 """What made a wheel, as its toolchain.json records it: each release, and the hash of its lock."""
 
+from collections.abc import Iterable
+
 from strata_build.toolchains import HostCompiler, LockedPython, cuda_toolchain
+from strata_build.toolchains.tritons import Triton
 from strata_kernels import __version__
-from strata_matrix import CURRENT_TRITON, Cell, Platform
+from strata_matrix import Cell, Platform
 
 TOOLCHAIN_FILE = "toolchain.json"  # in a wheel's .dist-info folder
 
@@ -21,13 +24,9 @@ def host_toolchain(platform: Platform) -> dict[str, str]:
     return packaging_toolchain(platform) | {"host": f"gcc {host.version} ({host.component.identity})"}
 
 
-def cell_toolchain(cell: Cell) -> dict[str, str]:
+def cell_toolchain(cell: Cell, tritons: Iterable[Triton] = ()) -> dict[str, str]:
     """Each variant names the Triton that built it."""
-    cuda, python = cuda_toolchain(cell), LockedPython(cell.platform)
-    tritons = [python.triton(version) for version in (cell.arch.matmul_triton, CURRENT_TRITON) if version]
-    return host_toolchain(cell.platform) | {
-        "cuda": f"{cuda.release} ({cuda.identity})",
-        "triton": ", ".join(
-            f"{each.packages[0]['requirement'].partition('==')[2]} ({each.identity})" for each in tritons
-        ),
-    }
+    cuda = cuda_toolchain(cell)
+    made_by = host_toolchain(cell.platform) | {"cuda": f"{cuda.release} ({cuda.identity})"}
+    listed = ", ".join(sorted({f"{each.version} ({each.identity})" for each in tritons}))
+    return made_by | {"triton": listed} if listed else made_by

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from strata_kernels.format.signature import NotAValueError, canonical, function_reference
+from strata_kernels.format.signature import NotAValueError, canonical, reference_to
 from strata_kernels.interop.capture import (
     append_launch,
     bind,
@@ -17,8 +17,7 @@ from strata_kernels.interop.capture import (
 from strata_kernels.interop.cpu_as_cuda import pretend_cuda
 from strata_kernels.interop.device_queries import answer_as, truthfully
 from strata_kernels.interop.import_hooks import when_imported
-from strata_kernels.interop.launches import Interceptor, diverted
-from strata_kernels.interop.source import unwrap
+from strata_kernels.interop.launches import Interceptor, diverted, unwrap
 from strata_kernels.runtime.driver import Device
 
 LAUNCHES, REFUSALS, READ_SM_COUNT = "launches.jsonl", "refusals.txt", "read-sm-count"
@@ -46,7 +45,7 @@ class _Recorder(Interceptor):
         try:
             launch = describe()
         except NotAValueError as error:
-            if self._is_new(refusal := f"{function_reference(kernel)} cannot be recorded: {error}."):
+            if self._is_new(refusal := f"{reference_to(kernel)} cannot be recorded: {error}."):
                 self.note(REFUSALS, refusal)
             return
         if self._is_new(canonical(launch)):

@@ -3,10 +3,18 @@
 import functools
 from typing import Any, NamedTuple
 
-from strata_kernels.activation.serving import Found, ServedKernel, make_dispatcher
+from strata_kernels.activation.serving import Found, Refusal, ServedKernel, make_dispatcher
 from strata_kernels.errors import CacheError, MissError, StrataError
 from strata_kernels.format.entries import Variant, tuning_id
-from strata_kernels.interop.capture import describe_autotuned, look_at_config, pruned_configs, run_config, tuning_key
+from strata_kernels.interop.capture import (
+    describe_autotuned,
+    look_at_config,
+    note_as_tuned,
+    packed,
+    pruned_configs,
+    run_config,
+    tuning_key,
+)
 from strata_kernels.interop.device_queries import truthfully
 from strata_kernels.interop.launches import diverted
 from strata_kernels.runtime.cache import Cache
@@ -25,7 +33,7 @@ class Held(NamedTuple):
 
 
 class _Choice:
-    """For one class of arguments and one value of the key. With no config, Triton tunes as usual."""
+    """For one class of arguments and one value of the key. The config is None if Triton tunes, or a Refusal."""
 
     def __init__(self, device: int) -> None:
         self.device, self.made = device, False
@@ -36,14 +44,15 @@ class ServedAutotuner:
     def __init__(self, tuner: Any, served: ServedKernel) -> None:
         self.tuner, self.served = tuner, served
         self._dispatcher = make_dispatcher(served.kernel, list(tuner.keys), lambda bound, device: _Choice(device))
-        self._seen_keys: set[str] = set()
 
     def run(self, grid: Any, args: tuple[Any, ...], given: dict[str, Any]) -> Any:
-        choice = self._dispatcher.look_up(args, given)
+        choice = self._dispatcher.look_up(packed(self.served.kernel, args) if self.served.packs_rest else args, given)
         kwargs = dict(given, grid=grid, warmup=False)
         if not choice.made:
             choice.config = self._decide(args, kwargs, choice.device)
             choice.made = True
+        if type(choice.config) is Refusal:
+            choice.config()
         if choice.config is None:
             interceptor = self.served.active.interceptor
             with truthfully(), diverted(interceptor.triton_launch):
@@ -89,13 +98,13 @@ class ServedAutotuner:
             nearest = min(
                 (error for error in errors if isinstance(error, StrataError)), key=lambda error: len(str(error))
             )
-            self.served.active.misses.handle(nearest, lambda: describe_autotuned(tuner, args, kwargs), device)
-            return None
+            misses = self.served.active.misses
+            return (
+                None
+                if misses.handle(nearest, lambda: describe_autotuned(tuner, args, kwargs), device)
+                else Refusal(nearest)
+            )
         key = tuning_key(tuner, args, kwargs)
         config = self._choose(held, key, args, kwargs)
-        if len(configs) > 1 and str(key) not in self._seen_keys:
-            # Triton resets these after it tunes a key, and a first call may count on that.
-            self._seen_keys.add(str(key))
-            tuner.pre_hook(tuner.nargs | kwargs | config.all_kwargs(), reset_only=True)
-        tuner.nargs = None
+        note_as_tuned(tuner, config, configs, args, kwargs)
         return config

@@ -17,9 +17,10 @@ class Misses:
     def __init__(self, policy: str, recording: str | None) -> None:
         self._policy, self._recording = policy, recording
         self._recorded: set[str] = set()
+        self._explained: set[str] = set()
 
-    def handle(self, error: StrataError, describe: Callable[[], dict[str, Any]], device: int) -> None:
-        """Returns if Triton may compile the launch."""
+    def handle(self, error: StrataError, describe: Callable[[], dict[str, Any]], device: int) -> bool:
+        """Whether Triton may compile the launch."""
         log_detail(__name__, "A miss: %s", error)
         if self._recording:
             arch = str(replayed_arch() or f"sm{driver.device(device).number}")
@@ -28,7 +29,7 @@ class Misses:
                 if (line := canonical([launch, arch])) not in self._recorded:
                     self._recorded.add(line)
                     append_launch(self._recording, launch, arch)
-        if self._policy == "error":
-            raise error
-        if self._policy == "warn":
+        if self._policy == "warn" and str(error) not in self._explained:
+            self._explained.add(str(error))
             warnings.warn(f"Triton is compiling a kernel. {error}", MissWarning, stacklevel=2)
+        return self._policy != "error"

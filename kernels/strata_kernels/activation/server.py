@@ -3,15 +3,15 @@
 import os
 from typing import Any
 
+from strata_kernels._launcher import unchanged
 from strata_kernels.activation.autotuning import ServedAutotuner
 from strata_kernels.activation.misses import Misses
 from strata_kernels.activation.serving import Active, ServedKernel
 from strata_kernels.errors import StrataError
-from strata_kernels.format.signature import MISSING
+from strata_kernels.format.signature import triton_kind
 from strata_kernels.interop.capture import run_config
-from strata_kernels.interop.device_queries import answer_as
-from strata_kernels.interop.launches import Interceptor
-from strata_kernels.interop.source import unwrap
+from strata_kernels.interop.device_queries import answer_as, truthfully
+from strata_kernels.interop.launches import Interceptor, unwrap
 from strata_kernels.runtime.cache import Cache, replayed_arch
 from strata_kernels.runtime.driver import Device
 
@@ -37,7 +37,7 @@ class Server(Interceptor):
 
     def launch(self, kernel: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         served = self._served(kernel)
-        if warmup or kernel.pre_run_hooks:
+        if warmup or kernel.pre_run_hooks or served.packs_rest:
             return served.run_slowly(grid, warmup, args, kwargs)
         return served.dispatcher.run(grid, args, kwargs)
 
@@ -47,18 +47,17 @@ class Server(Interceptor):
             return run_config(tuner, tuner.best_config, args, dict(kwargs, grid=grid, warmup=warmup))
         known = tuner.__dict__.get("_strata")
         if not known or known.served is not self._served(known.served.kernel):
+            if triton_kind(unwrap(tuner)) != "JITFunction":  # TRITON_INTERPRET is set, and nothing is compiled
+                with truthfully():
+                    return self.triton_autotune(tuner, *args, grid=grid, warmup=warmup, **kwargs)
             known = tuner._strata = ServedAutotuner(tuner, self._served(unwrap(tuner)))
         return known.run(grid, args, kwargs)
 
     def _served(self, kernel: Any) -> ServedKernel:
         """What was resolved for a kernel holds until its source, its globals or the active caches change."""
         known: ServedKernel | None = kernel.__dict__.get("_strata")
-        if known and known.active is self._active and known.source is kernel.src:
-            for scope, name, value in known.watched:
-                if scope.get(name, MISSING) is not value:
-                    break
-            else:
-                return known
+        if known and known.active is self._active and known.source is kernel.src and unchanged(known.watched):
+            return known
         kernel._strata = fresh = ServedKernel(kernel, self._active)
         return fresh
 

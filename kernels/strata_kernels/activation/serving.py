@@ -1,17 +1,19 @@
 """Finds the variant that serves a launch of one jitted function."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
 from strata_kernels import _launcher
 from strata_kernels.activation.misses import Misses
+from strata_kernels.activation.proof import Prover, edited
 from strata_kernels.errors import CacheError, MissError, StrataError
 from strata_kernels.format.entries import OPTIONS, KernelEntry, Variant
-from strata_kernels.format.signature import MISSING, function_reference
-from strata_kernels.interop.capture import bind, describe_launch, passed_functions
+from strata_kernels.format.signature import MISSING, reference_to
+from strata_kernels.interop.capture import bind, describe_launch, packed, packs_rest
 from strata_kernels.interop.device_queries import truthfully
 from strata_kernels.interop.launches import Interceptor
-from strata_kernels.interop.source import Export, export
+from strata_kernels.interop.settings import current_settings, split_settings
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.cache import Cache
 from strata_kernels.runtime.loading import Launcher, check_devices, make_launcher
@@ -26,6 +28,16 @@ class Active:
 
     def __init__(self, caches: tuple[Cache, ...], misses: Misses, interceptor: Interceptor) -> None:
         self.caches, self.misses, self.interceptor = caches, misses, interceptor
+
+
+class Refusal:
+    """Raises a miss again at each such launch, without working out its explanation again."""
+
+    def __init__(self, error: StrataError) -> None:
+        self._error = copy.copy(error)  # with no traceback, whose frames would keep the launch's tensors
+
+    def __call__(self, *launch: Any) -> None:
+        raise copy.copy(self._error)
 
 
 def make_dispatcher(kernel: Any, by_value: list[str], resolve: Callable[[dict[str, Any], int], Any]) -> Any:
@@ -43,13 +55,14 @@ class ServedKernel:
 
     def __init__(self, kernel: Any, active: Active) -> None:
         self.kernel, self.active, self.source = kernel, active, kernel.src
-        self.watched: list[tuple[Any, str, Any]] = []
-        self._exports: dict[tuple[int, ...], Export] = {}
+        self._prover = Prover(kernel)
+        self.watched = self._prover.watched
+        self.packs_rest = packs_rest(kernel)
         self.dispatcher = make_dispatcher(kernel, [], self._resolve)
 
     def find(self, bound: dict[str, Any], device: int, *, explain: bool = True) -> Found:
         """Raises MissError or CacheError. Finding the nearest variant reads them all, so it can be left out."""
-        reference = function_reference(self.kernel)
+        reference = reference_to(self.kernel)
         errors: list[StrataError] = []
         for cache in self.active.caches:
             try:
@@ -72,46 +85,48 @@ class ServedKernel:
         manifest = selection.manifest
         if entry.left_out:
             raise MissError(f"{entry.name} is not built for {manifest.cell.arch}: {entry.left_out}")
-        edited = MissError(
-            f"The source of {entry.name} differs from what {manifest.project} {manifest.version} was built from: its "
-            "body, a helper that it calls, or a global constant that it reads. Build the wheels again."
-        )
-        constexprs = [param.name for param in self.kernel.params if param.is_constexpr]
+        params = self.kernel.params
+        constexprs = [param.name for param in params if param.is_constexpr]
         if (entry.parameters, entry.constexprs) != (self.kernel.arg_names, constexprs):
-            raise edited
-        unset = {
-            name: value for name, value in OPTIONS.items() if name not in entry.parameters and bound.get(name) is None
-        }
-        call = Call(entry, bound | unset)
-        # Triton's own defaults hold here, not the lone values that a project declares.
+            raise MissError(edited(entry.name, f"{manifest.project} {manifest.version}"))
+        options, settings = split_settings(self.kernel, bound, current_settings())
+        if manifest.format == 1 and self.kernel.debug:
+            options["debug"] = bool(bound.get("debug"))  # the decorator's is in that format's identity
+        # Triton's own types and defaults hold here, not those that a project declares.
+        untyped = [param.name for param in params if not getattr(param, "annotation_type", "")]
+        call = Call(
+            entry._replace(untyped=untyped),
+            bound | {name: options[name] for name in options if name not in entry.parameters},
+        )
         if absent := [name for name in constexprs if name not in bound]:
             raise MissError(f"{entry.name} needs a value for {', '.join(absent)}.")
         matching = matching_variants(manifest, call)
         if not matching and not explain:
             raise MissError(f"{entry.name} has no such variant.")
-        if matching and matching[0].source != self._export(bound).identity:
-            raise edited
+        reasons = []
+        for variant in matching:
+            if not cache.why_not(selection, variant):
+                if not (reason := self._prover.why_not(selection, variant, bound, settings)):
+                    return variant
+                reasons.append(reason)
+        if reasons:
+            raise MissError(reasons[0])
+        # None can run, and this says why.
         return choose_variant(manifest, call, lambda variant: cache.why_not(selection, variant), matching)
 
-    def _export(self, bound: dict[str, Any]) -> Export:
-        functions = passed_functions(bound)
-        key = tuple(map(id, functions))
-        if key not in self._exports:
-            self._exports[key] = export(self.kernel, functions)
-            self.watched += self._exports[key].watched
-        return self._exports[key]
-
     def run_slowly(self, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A warm-up, whose arguments may be no real tensors, or a launch with hooks. On a miss Triton calls those."""
+        """For a warm-up, whose arguments may be no real tensors, and for `*args` or hooks. On a miss Triton runs those."""
         if warmup:
             launcher = self._launcher(bind(self.kernel, args, kwargs), driver.device_ordinal())
         else:
-            launcher = self.dispatcher.look_up(args, kwargs)
+            launcher = self.dispatcher.look_up(packed(self.kernel, args), kwargs)
         if launcher == self._compile:
             return self._through_triton(*args, grid=grid, warmup=warmup, **kwargs)
         for hook in self.kernel.pre_run_hooks:
             hook(*args, **kwargs)
-        return None if warmup else self.dispatcher.run(grid, args, kwargs)
+        if warmup and isinstance(launcher, Refusal):
+            launcher()
+        return None if warmup else self.dispatcher.run(grid, packed(self.kernel, args), kwargs)
 
     def _resolve(self, bound: dict[str, Any], device: int) -> Launcher:
         check_devices(self.kernel.__name__, bound)
@@ -121,8 +136,8 @@ class ServedKernel:
         try:
             return make_launcher(*self.find(bound, device)[1:])
         except (MissError, CacheError) as error:
-            self.active.misses.handle(error, lambda: describe_launch(self.kernel, bound), device)
-        return self._compile
+            may_compile = self.active.misses.handle(error, lambda: describe_launch(self.kernel, bound), device)
+            return self._compile if may_compile else Refusal(error)
 
     def _compile(self, grid: Any, bound: dict[str, Any]) -> Any:
         return self._through_triton(grid=grid, warmup=False, **bound)

@@ -111,10 +111,30 @@ def _check_cache(cache: Installed, gpu: Device, machine: Machine, torch: Subject
         return Finding(
             "problem" if reinstall else "warning", cache.project, f"{chosen}, but {cause}", reinstall, passed
         )
+    if selection.manifest.format == 1 and selection.manifest.variants():
+        purpose = f"Build the wheels of {cache.project} again with this strata-kernels, or ask their maker to."
+        text = f"{chosen}, but strata-kernels 0.1.0 built it, and some of its Triton kernels may give wrong numbers"
+        return Finding(
+            "warning",
+            cache.project,
+            text,
+            Fix(f"{purpose} {choice.remedy}" if choice.remedy else purpose),
+            (*_format_1_faults(selection), *passed),
+        )
     how = {"native": "", "fallback": " as a fallback", "replayed": " by STRATA_KERNELS_AS, and its PTX is replayed"}
     blocked = _blocked_images(selection)
     level: Level = "warning" if blocked or selection.level != "native" else "ok"
     return Finding(level, cache.project, chosen + how[selection.level], fix, (*blocked, *passed))
+
+
+def _format_1_faults(selection: Selection) -> Iterator[str]:
+    variants = selection.manifest.variants()
+    yield "its kernels were rebuilt from their text, which lost pointer annotations, hasattr and some defaults"
+    if old := sorted({variant.kernel for variant in variants if variant.compiler.startswith("triton 3.2")}):
+        yield f"Triton 3.2, whose tl.sum does not widen int8 or masks, compiled {', '.join(old[:5])}"
+    if "wgmma" in selection.cell.arch.features and any(variant.tensor_cores for variant in variants):
+        yield "its ptxas can corrupt a pipelined product whose left operand is converted after it is loaded"
+    yield from _blocked_images(selection)
 
 
 def _blocked_images(selection: Selection) -> list[str]:

@@ -32,7 +32,9 @@ def show_values(values: dict[str, Any]) -> str:
 def show(encoded: Any) -> str:
     if isinstance(encoded, list):
         return f"({', '.join(map(show, encoded))})"
-    return show(next(iter(encoded.values()), "")) if isinstance(encoded, dict) else str(encoded)
+    if isinstance(encoded, dict) and "fields" in encoded:
+        return f"{encoded['dataclass'].rpartition(':')[2]}({show_values(encoded['fields'])})"
+    return "".join(map(show, encoded.values())) if isinstance(encoded, dict) else str(encoded)
 
 
 def same(left: Any, right: Any) -> bool:
@@ -67,7 +69,7 @@ class Variant(NamedTuple):
     config: dict[str, Any]  # tile sizes and launch options
     general: bool
     tuned_for: list[str]  # the launches, by tuning id, for which this config was the fastest
-    source: str  # the identity of the kernel's exported source
+    source: str  # the kernel's identity: a hash of its source, its helpers and its global constants
     entry: str
     cubin: str
     sha256: str
@@ -87,6 +89,12 @@ class Variant(NamedTuple):
     hidden_parameters: int
     scratch: list[int]  # bytes of global scratch for each block, and their alignment
     descriptors: list[dict[str, Any]]  # how to encode each descriptor for TMA, from sm90 up
+    # The rest came with format 2.
+    ir: str = ""  # a hash of what Triton's front end gave
+    checked: str | None = None  # why the identity proves nothing here, so that the IR is compared at the first launch
+    environment: tuple[tuple[str, str], ...] = ()  # Triton's settings that were not at their defaults
+    lowerings: tuple[dict[str, Any], ...] = ()  # what was rewritten for this arch: a name, an effect and a bound each
+    descriptor_flags: int = 2  # how many follow a descriptor's geometry where there is no TMA
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from strata_kernels.format.entries import KernelEntry, LeftOut, Library, Variant
 from strata_kernels.format.signature import canonical
 from strata_matrix import Cell, find_cell
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "manifest.json"
 _START = b'{"format":'
 _CHECKSUM = b',"crc":"%08x"}'
@@ -50,9 +50,9 @@ class Manifest:
             if not first.startswith(_START):
                 raise ValueError("it does not start as a manifest does")
             self.format = int(first[len(_START) :])
-            if self.format != FORMAT:
+            if not 1 <= self.format <= FORMAT:
                 raise CacheError(
-                    f"{self.folder} has manifest format {self.format}, and this strata-kernels reads format {FORMAT}.",
+                    f"{self.folder} has manifest format {self.format}, and this strata-kernels reads up to {FORMAT}.",
                     command="pip install --upgrade strata-kernels",
                 )
             header = _parse_line(rest)
@@ -119,7 +119,8 @@ class Manifest:
         # Fields that a later release adds to a row are passed over.
         rows = self._rows(section, key, prefix=prefix)
         try:
-            return [kind._make([row[field] for field in kind._fields]) for row in rows]
+            later = Variant._field_defaults if kind is Variant and self.format == 1 else {}
+            return [kind._make([(row if field in row else later)[field] for field in kind._fields]) for row in rows]
         except KeyError as error:
             raise self._damaged(FILE_NAME, f"a row lacks {error}") from error
 

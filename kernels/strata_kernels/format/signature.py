@@ -1,9 +1,15 @@
 """Argument types and constants as the manifest spells them, and which Python values each accepts.
 
 A spec is a type with an optional hint (`*fp16:16`, `i32:1`, `fp32`, `none`, `tensordesc<fp16[64,64]>`), a list of specs
-for a tuple, or `{"const": value}` for a string or function that Triton folds in although it is no `constexpr`.
+for a tuple, or one of these:
+
+- `null`: None for a parameter that is annotated as a pointer, which Triton passes and does not fold in.
+- `{"const": value}`: a string or function that Triton folds in although it is no `constexpr`.
+- `{"namedtuple": "module:Class", "items": specs}`
+- `{"descriptor": "tensordesc<...>", "layout": value}`: Gluon's descriptor, whose type includes a layout.
 """
 
+import enum
 import json
 import math
 import os
@@ -46,14 +52,18 @@ def canonical(encoded: Any) -> str:
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
-def function_reference(function: Any) -> str:
-    """`module:name` of a jitted function. A script's kernels are named as they would be if it were imported."""
-    module = function.__module__
+def reference_to(value: Any) -> str:
+    """`module:name` of a class or function. A script's own are named as they would be if it were imported."""
+    module = value.__module__
     if module in ("__main__", "__mp_main__"):
         main = sys.modules[module]
         spec = getattr(main, "__spec__", None)
         module = spec.name if spec else os.path.splitext(os.path.basename(getattr(main, "__file__", "")))[0]
-    return f"{module}:{function.fn.__qualname__}"
+    return f"{module}:{(value.fn if triton_kind(value) else value).__qualname__}"
+
+
+def is_named_tuple(value: object) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_fields")
 
 
 def triton_kind(value: object) -> str | None:
@@ -68,25 +78,38 @@ _TRITON_KINDS = ("constexpr", "dtype", "JITFunction", "ConstexprFunction", "Kern
 
 
 def encode_constant(value: Any) -> Any:
-    """A constant as JSON."""
+    """A constant as JSON. `interop.front_end.values` turns it back."""
     if value is None or type(value) in (bool, int, str):
         return value
+    if isinstance(value, enum.Enum):
+        return {"enum": f"{reference_to(type(value))}.{value.name}"}
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else {"float": str(float(value))}
-    if isinstance(value, tuple | list) and not hasattr(value, "_fields"):
-        return [encode_constant(item) for item in value]
+    if isinstance(value, tuple | list):
+        items = [encode_constant(item) for item in value]
+        return {"namedtuple": reference_to(type(value)), "items": items} if is_named_tuple(value) else items
     kind = triton_kind(value)
     if kind == "constexpr":
         return encode_constant(value.value)
     if kind == "dtype" and type(value).__name__ == "dtype":
         return {"dtype": value.name}
     if kind in ("JITFunction", "ConstexprFunction"):
-        return {"function": function_reference(value)}
+        return {"function": reference_to(value)}
     if isinstance(value, int):
         return int(value)
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(value, type):
+        return {"class": reference_to(value)}
+    if (fields := getattr(value, "__dataclass_fields__", None)) is not None:
+        held = {name: _encode_field(getattr(value, name)) for name, field in fields.items() if field.init}
+        return {"dataclass": reference_to(type(value)), "fields": held}
     raise NotAValueError(f"a {type(value).__module__}.{type(value).__qualname__}")
+
+
+def _encode_field(value: Any) -> Any:
+    """Gluon's layouts are equal only if their lists are still lists."""
+    return {"list": [_encode_field(item) for item in value]} if isinstance(value, list) else encode_constant(value)
 
 
 def element_of(tensor: Any) -> str:
@@ -114,10 +137,12 @@ def spec_of(value: Any) -> Spec:
         return width + (":1" if value == 1 else "" if value % 16 else ":16")
     if isinstance(value, float):
         return "fp32"
-    if isinstance(value, tuple) and not hasattr(value, "_fields"):
-        return [spec_of(item) for item in value]
+    if isinstance(value, tuple):
+        items = [spec_of(item) for item in value]
+        return {"namedtuple": reference_to(type(value)), "items": items} if is_named_tuple(value) else items
     if is_descriptor(value):
-        return f"tensordesc<{element_of(value.base)}[{','.join(map(str, value.block_shape or ()))}]>"
+        spec = f"tensordesc<{element_of(value.base)}[{','.join(map(str, value.block_shape or ()))}]>"
+        return {"descriptor": spec, "layout": encode_constant(value.layout)} if hasattr(value, "layout") else spec
     if isinstance(value, list):
         raise NotAValueError("a list, where a tuple is needed")
     return {"const": encode_constant(value)}
@@ -126,23 +151,28 @@ def spec_of(value: Any) -> Spec:
 def accepts(spec: Spec, value: Any, *, typed: bool = True) -> bool:
     """Whether an image compiled for `spec` is right for this value.
 
-    Where the parameter is not `typed`, a scalar's type follows its value as in Triton, so 2 is not a float.
+    Where the parameter is not `typed`, a scalar has the type that Triton gives its value. So 2 is not a float, and 3
+    is not an i64 or u64, in which arithmetic wraps elsewhere.
     """
     if isinstance(spec, list):
-        same_length = isinstance(value, tuple) and len(value) == len(spec)
+        same_length = isinstance(value, tuple) and not is_named_tuple(value) and len(value) == len(spec)
         return same_length and all(accepts(*pair, typed=typed) for pair in zip(spec, value, strict=True))
+    if isinstance(spec, dict) and "namedtuple" in spec:
+        same_class = is_named_tuple(value) and reference_to(type(value)) == spec["namedtuple"]
+        return same_class and accepts(spec["items"], tuple(value), typed=typed)
     if isinstance(spec, dict):
         return canonical(spec) == canonical(spec_of(value))
     kind, _, hint = spec.partition(":")
     if kind[0] == "*":
         return hasattr(value, "data_ptr") and element_of(value) == kind[1:] and not (hint and _address(value) % 16)
+    if not typed and isinstance(value, int | float) and kind != without_hints(spec_of(value)):
+        return False
     if kind in INTEGERS:
-        if not isinstance(value, int) or not (typed or isinstance(value, bool) == (kind == "u1")):
-            return False
-        return _fits(kind, value) and (not hint or (value == 1 if hint == "1" else value % 16 == 0))
+        hinted = isinstance(value, int) and (not hint or (value == 1 if hint == "1" else value % 16 == 0))
+        return hinted and _fits(kind, value)
     if kind in FLOATS:
-        return isinstance(value, float) or (typed and isinstance(value, int))
-    if kind == "none":
+        return isinstance(value, int | float)
+    if kind in ("none", "null"):
         return value is None
     if not is_descriptor(value):
         return False
@@ -152,28 +182,48 @@ def accepts(spec: Spec, value: Any, *, typed: bool = True) -> bool:
 
 def leaves(spec: Any) -> list[Any]:
     """The items of a spec or a value, with tuples flattened."""
+    if type(spec) is dict and "namedtuple" in spec:
+        spec = spec.get("items")
     return [leaf for item in spec for leaf in leaves(item)] if isinstance(spec, _SEQUENCES) else [spec]
 
 
 def descriptor_rank(spec: Spec) -> int:
+    if isinstance(spec, dict):
+        spec = spec.get("descriptor", "")
     return spec.count(",") + 1 if isinstance(spec, str) and spec.startswith("tensordesc") else 0
 
 
-def parameter_layout(spec: Spec, tensor_maps: bool) -> str:
+def parameter_layout(spec: Spec, tensor_maps: bool, flags: int = 2) -> str:
     """The launcher's code for each parameter that one value becomes. "-" is a value that the compiler folded in."""
+    if rank := descriptor_rank(spec):
+        # A tensor map, or without TMA its pointer, geometry and flags; then its shape and strides.
+        return ("M" if tensor_maps else "P" + "qq" * rank + "?" * flags) + "i" * rank + "q" * rank
     if not isinstance(spec, str) or spec == "none" or spec.endswith(":1"):
         return "-"
-    if rank := descriptor_rank(spec):
-        # A tensor map, or without TMA its pointer, geometry and two flags; then its shape and strides.
-        return ("M" if tensor_maps else "P" + "qq" * rank + "??") + "i" * rank + "q" * rank
     kind = spec.partition(":")[0]
-    return "P" if kind[0] == "*" else INTEGERS.get(kind) or FLOATS[kind]
+    return "P" if kind[0] == "*" or kind == "null" else INTEGERS.get(kind) or FLOATS[kind]
+
+
+def passed_objects(value: Any) -> list[Any]:
+    """The functions and classes within an argument. Their code, and not only their names, decides what is compiled."""
+    kind = triton_kind(value)
+    if kind == "constexpr":
+        return passed_objects(value.value)
+    if kind in ("JITFunction", "ConstexprFunction") or isinstance(value, type):
+        return [value]
+    if isinstance(value, _SEQUENCES):
+        return [type(value)] * is_named_tuple(value) + [found for item in value for found in passed_objects(item)]
+    if hasattr(value, "__dataclass_fields__") and not is_descriptor(value):
+        return [type(value), *passed_objects([getattr(value, name, None) for name in value.__dataclass_fields__])]
+    return [type(value)] if isinstance(value, enum.Enum) else []
 
 
 def without_hints(spec: Spec) -> Spec:
     if isinstance(spec, list):
         return [without_hints(item) for item in spec]
-    return spec.partition(":")[0] if isinstance(spec, str) else spec
+    if isinstance(spec, dict):
+        return spec | {"items": without_hints(spec["items"])} if "namedtuple" in spec else spec
+    return spec.partition(":")[0]
 
 
 def device_of(value: Any) -> int:
@@ -193,11 +243,12 @@ def describe(value: Any) -> tuple[str, int, int]:
         address = _address(value)
         return f"{value.dtype}{address % 16 == 0}", address, device_of(value)
     if is_descriptor(value):
-        return f"{value.base.dtype}{value.block_shape}", 0, device_of(value)
+        return f"{value.base.dtype}{value.block_shape}{getattr(value, 'layout', '')}", 0, device_of(value)
     try:
         if isinstance(value, dict):
             return canonical({str(name): encode_constant(item) for name, item in value.items()}), 0, ANY_DEVICE
-        return f"{type(value).__name__}{canonical(encode_constant(value))}", 0, ANY_DEVICE
+        # A reloaded function or class has its old name, and may have another body.
+        return f"{canonical(encode_constant(value))}{[*map(id, passed_objects(value))]}", 0, ANY_DEVICE
     except NotAValueError as error:
         return str(error), 0, ANY_DEVICE  # refused by name when the launch is resolved
 

@@ -1,6 +1,8 @@
 """Describes a launch of a Triton kernel as a line of a recording."""
 
 import contextlib
+import copy
+import inspect
 import json
 import sys
 from collections.abc import Callable
@@ -12,33 +14,45 @@ from strata_kernels.format.signature import (
     Spec,
     canonical,
     encode_constant,
-    function_reference,
-    leaves,
+    passed_objects,
+    reference_to,
     spec_of,
-    triton_kind,
     without_hints,
 )
-from strata_kernels.interop.launches import diverted
-from strata_kernels.interop.source import unwrap
+from strata_kernels.interop.launches import diverted, unwrap
+from strata_kernels.interop.patches import release_of
+from strata_kernels.interop.settings import current_settings, split_settings
+from strata_matrix import Version
 
-FORMAT = 1
+FORMAT = 2
 SIGNATURE = "$signature"  # in a config: the arguments whose types that config changes
 
+_FIRST_WITH_STAR_ARGS = _FIRST_TO_SKIP_A_LONE_CONFIG = Version(3, 8)
 _T = TypeVar("_T")
+
+
+def packs_rest(kernel: Any) -> str | None:
+    """The name of a kernel's `*args`, which Triton binds as one tuple. Earlier releases take it as a plain parameter."""
+    kinds = {param.kind: name for name, param in kernel.signature.parameters.items()}
+    rest: str | None = kinds.get(inspect.Parameter.VAR_POSITIONAL)
+    return rest if rest and release_of(sys.modules["triton"]) >= _FIRST_WITH_STAR_ARGS else None
+
+
+def packed(kernel: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """One value for each parameter."""
+    if not (rest := packs_rest(kernel)) or len(args) < (index := kernel.arg_names.index(rest)):
+        return args
+    return *args[:index], args[index:]
 
 
 def bind(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     defaults = {param.name: param.default for param in kernel.params if param.has_default}
     given = {name: value for name, value in kwargs.items() if name not in ("grid", "warmup")}
-    return defaults | dict(zip(kernel.arg_names, args, strict=False)) | given
-
-
-def passed_functions(bound: dict[str, Any]) -> list[Any]:
-    values = [leaf.value if triton_kind(leaf) == "constexpr" else leaf for leaf in leaves(list(bound.values()))]
-    return [leaf for leaf in leaves(values) if triton_kind(leaf) in ("JITFunction", "ConstexprFunction")]
+    return defaults | dict(zip(kernel.arg_names, packed(kernel, args), strict=False)) | given
 
 
 def pruned_configs(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    tuner = copy.copy(tuner)  # pruning reads the arguments from the tuner, which other threads share
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     return list(tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs)
 
@@ -49,6 +63,18 @@ def run_config(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str,
     if config.pre_hook:
         config.pre_hook(dict(zip(tuner.arg_names, args, strict=False)) | kwargs | settings)
     return tuner.fn.run(*args, **kwargs, **settings)
+
+
+def note_as_tuned(tuner: Any, config: Any, pruned: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Triton applies `reset_to_zero` after it tunes a new key, and a first call may count on that."""
+    given = dict(zip(tuner.arg_names, args, strict=False)) | kwargs
+    named = {name: value for name, value in given.items() if name in tuner.arg_names}
+    dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
+    key = (*(named[name] for name in tuner.keys if name in named), *dtypes)
+    if key not in tuner.cache:
+        tuner.cache[key] = config
+        if len(pruned) > 1 or release_of(sys.modules["triton"]) < _FIRST_TO_SKIP_A_LONE_CONFIG:
+            tuner.pre_hook(given | config.all_kwargs(), reset_only=True)
 
 
 def look_at_config(
@@ -72,10 +98,10 @@ def tuning_key(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dic
 
 def describe_launch(kernel: Any, bound: dict[str, Any]) -> dict[str, Any]:
     """Raises NotAValueError, with the cause, for a launch that a build could not repeat."""
-    for function in (kernel, *passed_functions(bound)):
-        _check_importable(function)
-    if getattr(kernel, "is_gluon", bool)():
-        raise NotAValueError("it is a Gluon kernel")
+    for named in (kernel, *passed_objects(list(bound.values()))):
+        _check_importable(named)
+    resolved, settings = split_settings(kernel, bound, current_settings())
+    bound = bound | {name: value for name, value in resolved.items() if name not in kernel.arg_names}
     signature, constants, options = {}, {}, {}
     params = {param.name: param for param in kernel.params}
     for name in [*params, *sorted(bound.keys() - params.keys())]:
@@ -91,8 +117,8 @@ def describe_launch(kernel: Any, bound: dict[str, Any]) -> dict[str, Any]:
                 signature[name] = _spec_for(params[name], bound[name])
         except NotAValueError as error:
             raise NotAValueError(f"{name} is {error}") from None
-    function = function_reference(kernel)
-    return {"function": function, "constants": constants, "key": {}, "signature": signature, "configs": [options]}
+    row = {"function": reference_to(kernel), "constants": constants, "key": {}, "signature": signature}
+    return row | {"configs": [options], "settings": settings}
 
 
 def describe_autotuned(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -133,11 +159,9 @@ def _spec_for(param: Any, value: Any) -> Spec:
     return str(annotated + ":16" * (is_integer and str(spec).endswith(":16")))
 
 
-def _check_importable(function: Any) -> None:
-    found = sys.modules.get(function.__module__)
-    for part in function.fn.__qualname__.split("."):
+def _check_importable(named: Any) -> None:
+    reference, found = reference_to(named), sys.modules.get(named.__module__)
+    for part in reference.partition(":")[2].split("."):
         found = getattr(found, part, None)
-    if unwrap(found) is not function or function_reference(function).startswith(":"):
-        raise NotAValueError(
-            f"a build could not import {function_reference(function)}. Define it at the top level of a module"
-        )
+    if unwrap(found) is not named or reference.startswith(":"):
+        raise NotAValueError(f"a build could not import {reference}. Define it at the top level of a module")

@@ -6,6 +6,7 @@ answer in its place, for the real GPU or as a card of another arch would.
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,6 +26,18 @@ def truthfully() -> Iterator[None]:
         yield
     finally:
         _state.truthful = before
+
+
+@contextlib.contextmanager
+def on_device(ordinal: int) -> Iterator[None]:
+    """Queries about "the current device" are about this one: a launch goes where its tensors are."""
+    moved = driver.torch_device() not in (None, ordinal)
+    before, _state.device = getattr(_state, "device", None), ordinal
+    try:
+        with sys.modules["torch"].cuda.device(ordinal) if moved else contextlib.nullcontext():
+            yield
+    finally:
+        _state.device = before
 
 
 def _is_truthful() -> bool:
@@ -79,6 +92,7 @@ class _Answering:
         return object.__getattribute__(self, name)
 
     def _card_at(self, device: object) -> Device:
+        device = getattr(_state, "device", None) if device is None else device
         return self._card or driver.device(driver.device_ordinal(device))
 
 

@@ -1,13 +1,22 @@
 """The one owner of JITFunction.run and Autotuner.run, through which every Triton launch passes."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from strata_kernels.format.signature import triton_kind
 from strata_kernels.interop.patches import Patches
 
 Run = Callable[..., Any]  # called as those two are: with the kernel, its arguments, `grid` and `warmup`
+
+
+def unwrap(kernel: Any) -> Any:
+    """The jitted function under its autotuners and heuristics."""
+    while triton_kind(kernel) == "KernelInterface" and hasattr(kernel, "fn"):
+        kernel = kernel.fn
+    return kernel
 
 
 class _Diversion(threading.local):
@@ -15,6 +24,7 @@ class _Diversion(threading.local):
 
 
 _diversion = _Diversion()
+_first_runs: dict[type, Run] = {}
 
 
 @contextlib.contextmanager
@@ -25,6 +35,12 @@ def diverted(sink: Run) -> Iterator[None]:
         yield
     finally:
         _diversion.sink = before
+
+
+def own_run() -> Any:
+    """JITFunction.run as it was before any interceptor."""
+    jit_function = sys.modules["triton"].JITFunction
+    return _first_runs.get(jit_function) or jit_function.run
 
 
 class Interceptor:
@@ -61,5 +77,6 @@ class Interceptor:
                 return triton_autotune(tuner, *args, grid=grid, warmup=warmup, **kwargs)
             return autotune(tuner, grid, warmup, args, kwargs)
 
+        _first_runs.setdefault(triton.JITFunction, triton_launch)
         patches.set(triton.JITFunction, "run", run_kernel)
         patches.set(triton.runtime.Autotuner, "run", run_autotuner)

@@ -25,11 +25,12 @@ static struct {
   PyTypeObject *type;
   const Exchange *exchange;
 } known[KNOWN_TYPES];
-static PyObject *exchange_name;
+static PyObject *exchange_name, *subclasses;
 
 int arguments_init(void) {
   exchange_name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-  return exchange_name ? 0 : -1;
+  subclasses = PySet_New(NULL);
+  return exchange_name && subclasses ? 0 : -1;
 }
 
 static inline bool is_known(PyTypeObject *type, const Exchange **exchange) {
@@ -130,10 +131,16 @@ static inline int put_integer(Arguments *arguments, PyObject *value, Leaf *leaf)
   return put(arguments, 'i', &class, 1);
 }
 
+// A named tuple or an enum's member is not its plain value. The class is kept, so that its address stays its own.
+static int put_subclass(Arguments *arguments, PyTypeObject *type) {
+  return PySet_Add(subclasses, (PyObject *)type) ? -1 : put(arguments, 'c', &type, sizeof type);
+}
+
 static int add(Arguments *arguments, PyObject *value, bool constant, int depth);
 
 static int put_items(Arguments *arguments, PyObject *tuple, bool constant, int depth) {
   if (depth == MAX_DEPTH) return too_many();
+  if (!PyTuple_CheckExact(tuple) && put_subclass(arguments, Py_TYPE(tuple))) return -1;
   if (put(arguments, '(', "", 0)) return -1;
   for (Py_ssize_t i = 0, size = PyTuple_Size(tuple); i < size; i++)
     if (add(arguments, PyTuple_GetItem(tuple, i), constant, depth + 1)) return -1;
@@ -159,16 +166,18 @@ static inline int add(Arguments *arguments, PyObject *value, bool constant, int 
     return put(arguments, leaf->integer ? 'Y' : 'N', "", 0);
   }
   if (is_integer || PyLong_Check(value)) {
-    if (put_integer(arguments, value, leaf)) return -1;
+    if ((!is_integer && put_subclass(arguments, type)) || put_integer(arguments, value, leaf)) return -1;
     if (constant && leaf->kind == LEAF_OTHER) return put_described(arguments, value, leaf);
     return constant ? put(arguments, '=', &leaf->bits, sizeof leaf->bits) : 0;
   }
-  if (value == Py_None) return put(arguments, '0', "", 0);
+  if (value == Py_None) return *leaf = (Leaf){.kind = LEAF_POINTER, .bits = 0}, put(arguments, '0', "", 0);
   if (PyFloat_Check(value)) {
+    if (constant && type != &PyFloat_Type && put_subclass(arguments, type)) return -1;
     *leaf = (Leaf){.kind = LEAF_FLOAT, .real = PyFloat_AsDouble(value)};
     return constant ? put(arguments, 'F', &leaf->real, sizeof leaf->real) : put(arguments, 'f', "", 0);
   }
-  if (PyUnicode_Check(value)) return put_text(arguments, 's', value);
+  if (PyUnicode_Check(value))
+    return type != &PyUnicode_Type && put_subclass(arguments, type) ? -1 : put_text(arguments, 's', value);
   if (type == &PyBytes_Type) {
     if (PyBytes_Size(value) == TENSOR_MAP_SIZE) *leaf = (Leaf){.kind = LEAF_BYTES, .bytes = PyBytes_AsString(value)};
     return put(arguments, 'm', "", 0);

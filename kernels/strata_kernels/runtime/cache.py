@@ -50,7 +50,7 @@ class Kernel(_launcher.Dispatcher):
         self._cache, self._entry = cache, entry
         names, constant = dispatch_slots(entry)
         values = {name: value for name, value in entry.defaults.items() if name not in entry.constexprs}
-        defaults = tuple(_as_tuples(values.get(name, MISSING)) for name in names)
+        defaults = tuple(_as_value(values.get(name, MISSING)) for name in names)
         super().__init__(entry.name, names, constant, defaults, len(entry.parameters), self._resolve)
 
     def select(self, *args: Any, **kwargs: Any) -> Variant:
@@ -206,5 +206,7 @@ def _kernel_entry(manifest: Manifest, name: str) -> KernelEntry:
     return entry
 
 
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+def _as_value(value: Any) -> Any:
+    if isinstance(value, dict):
+        return float(value["float"]) if "float" in value else MISSING  # the caller gives a function or the like
+    return tuple(map(_as_value, value)) if isinstance(value, list) else value

@@ -13,7 +13,7 @@ from strata_kernels.format.manifest import FILE_NAME, Manifest
 from strata_kernels.runtime import log_detail
 
 ROOT = "strata_caches"
-VERSION_FILE = "version.txt"  # from a project's top wheel: the version that its cells must have
+VERSION_FILE = "version.txt"  # from a project's main wheel: the version that its cells must have
 SHIPPED = "strata-kernels"
 
 

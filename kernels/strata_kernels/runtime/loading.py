@@ -49,7 +49,7 @@ def make_plan(selection: Selection, variant: Variant) -> _launcher.LaunchPlan:
         (name, code)
         for name, spec in variant.signature.items()
         for leaf in leaves(spec)
-        for code in parameter_layout(leaf, encoded)
+        for code in parameter_layout(leaf, encoded, variant.descriptor_flags)
     ]
     scratch = [("the scratch buffer", "P")] if variant.scratch[0] else []  # the first of the hidden parameters
     return _launcher.LaunchPlan(

@@ -1,12 +1,21 @@
 """Which variant serves a call, and if none does, how the nearest one differs."""
 
+import enum
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from strata_kernels.errors import LaunchError, MissError, UnsupportedError
 from strata_kernels.format.entries import OPTIONS, KernelEntry, LeftOut, Variant, same, show, show_values
 from strata_kernels.format.manifest import Manifest
-from strata_kernels.format.signature import NotAValueError, Spec, accepts, encode_constant, leaves, spec_of
+from strata_kernels.format.signature import (
+    NotAValueError,
+    Spec,
+    accepts,
+    encode_constant,
+    leaves,
+    spec_of,
+    without_hints,
+)
 
 _CALL_OPTIONS = ("config", *OPTIONS)
 
@@ -15,7 +24,7 @@ class Call:
     """A launch's arguments by name, split into values and settings (constants and options, encoded)."""
 
     def __init__(self, kernel: KernelEntry, bound: dict[str, Any]) -> None:
-        self.kernel = kernel
+        self.kernel, self.bound = kernel, bound
         self.values: dict[str, Any] = {}
         self.settings = {name: kernel.defaults[name] for name in kernel.selectors if name in kernel.defaults}
         self.forced: dict[str, Any] = {}
@@ -51,16 +60,28 @@ class Call:
                 yield f"{name} is {show(value)}, and it was built with {show(built[name]) if name in built else 'none'}"
         for name, value in self.values.items():
             if not accepts(variant.signature[name], value, typed=name not in self.kernel.untyped):
-                yield f"{name} is {_show_value(value)}, and it was built for {_show_spec(variant.signature[name])}"
+                text = f"{name} is {_show_value(value)}, and it was built for {_show_spec(variant.signature[name])}"
+                by_type = accepts(variant.signature[name], value)
+                yield text + f" where Triton takes it as {show(without_hints(spec_of(value)))}" * by_type
 
 
 def matching_variants(manifest: Manifest, call: Call) -> list[Variant]:
     """Every variant that is right for the call, the most specialised first."""
-    group = manifest.group(call.kernel, call.settings)
-    return sorted(
-        (variant for variant in group if call.suits(variant)),
-        key=lambda variant: (generality(variant), not variant.tuned_for),
-    )
+    found = [variant for variant in manifest.group(call.kernel, call.settings) if call.suits(variant)]
+    if not found and any(map(_is_plain_enum, leaves(list(call.bound.values())))):
+        # strata.toml and the first format of recordings give such a member as its value.
+        return matching_variants(manifest, Call(call.kernel, {name: _plain(each) for name, each in call.bound.items()}))
+    return sorted(found, key=lambda variant: (generality(variant), not variant.tuned_for))
+
+
+def _is_plain_enum(value: object) -> bool:
+    return isinstance(value, enum.Enum) and isinstance(value, int | float | str)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple | list) and any(map(_is_plain_enum, leaves(value))):
+        return tuple(map(_plain, value))
+    return value.value if _is_plain_enum(value) else value
 
 
 def choose_variant(

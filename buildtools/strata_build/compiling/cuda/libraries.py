@@ -87,7 +87,7 @@ def build_library(library: CudaLibrary, defines: dict[str, Any], folder: Path, c
         **used,
     )
     heavy = row.spills > gates.HEAVY_SPILLS
-    warnings = (f"{name} has a kernel that spills {row.spills} bytes a thread on {arch}, and may be slow.",) * heavy
+    warnings = (f"{name} has a kernel that spills {row.spills} bytes per thread on {arch}, and may be slow.",) * heavy
     return Outcome((row,), {row.file: linked.data}, warnings)
 
 

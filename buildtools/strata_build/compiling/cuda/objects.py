@@ -122,5 +122,5 @@ def _explain(report: str, workspace: Workspace) -> str:
                 f"{fallback}, which works on every arch, or set min-arch."
             )
     if re.search(r"[Kk]illed|signal 9", text):
-        text += "\n  A compiler was killed, most likely for want of memory. Lower --jobs."
+        text += "\n  A compiler was killed, most likely because it ran out of memory. Lower --jobs."
     return text

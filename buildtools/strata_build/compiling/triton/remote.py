@@ -3,7 +3,7 @@
 import functools
 import pickle
 
-from strata_build.compiling.triton.jobs import LocalWorkers, TritonJob, TritonRunner
+from strata_build.compiling.triton.jobs import WORKER, LocalWorkers, TritonJob, TritonRunner
 from strata_build.errors import BuildError
 from strata_build.execution.cluster import Cluster
 from strata_build.execution.processes import Children
@@ -15,7 +15,7 @@ from strata_kernels import __version__
 # What a worker must share with the build: another release's output must not be stored under our keys.
 _IDENTITY = key_of(
     code_hash(__name__),
-    code_hash(f"{__package__}.worker"),
+    code_hash(WORKER),
     [digest(path.read_bytes()) for path in sorted(PACKAGES["strata_matrix"].glob("locks/*.json"))],
 )
 
@@ -40,6 +40,8 @@ class RemoteWorkers:
         self._cluster, self._time_limit, self._local = cluster, time_limit, local
 
     def run(self, job: TritonJob) -> Entry:
+        if job.triton.own_folder:  # a Triton that no lock has is on this machine alone
+            return self._local.run(job)
         return self._submit("run", job)
 
     def assemble(self, ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain) -> Entry:

@@ -77,7 +77,9 @@ def _launch(
     x: torch.Tensor, weight: torch.Tensor, quant_type: str, bias: torch.Tensor | None, out: torch.Tensor, _: None
 ) -> None:
     if (tokens := x.shape[:-1].numel()) > MAX_TOKENS:
-        raise LaunchError(f"{_NAME}: x holds {tokens} tokens, and the most is {MAX_TOKENS}. Split it into windows.")
+        raise LaunchError(
+            f"{_NAME}: x holds {tokens} tokens, and the most is {MAX_TOKENS}. Pass them in several calls."
+        )
     if x.shape[-1] >= 2**31:
         raise LaunchError(f"{_NAME}: x has {x.shape[-1]} columns, and they must number below 2**31.")
     check_apart(_NAME, "out", out, x=x, weight=weight, bias=bias)

@@ -88,7 +88,13 @@ class ExpandingLaunch:
             )
         pads_nan, rounds = descriptor.padding == "nan", getattr(descriptor, "round_f32_to_tf32", False)
         if encoding is None:
-            return [base, *shape, *strides, pads_nan, rounds, *shape, *strides]
+            flags, taken = [pads_nan, rounds], self._variant.descriptor_flags
+            if any(flags[taken:]):
+                raise LaunchError(
+                    f"{self._variant.label}: {name} asks for padding or rounding that {self._variant.compiler} lacks. "
+                    "Build the wheels with this program's Triton."
+                )
+            return [base, *shape, *strides, *flags[:taken], *shape, *strides]
         element = _TF32 if rounds else _HOST_ELEMENT_TYPES.get(encoding["elem_type"], encoding["elem_type"])
         sizes = (*shape[:-1], shape[-1] * 2) if encoding["fp4_padded"] else shape
         geometry = sizes[::-1], steps[::-1], tuple(encoding["block_size"][::-1])

@@ -1,8 +1,6 @@
-"""Exports a Triton kernel as standalone source, and gives it an identity.
+"""The identity that wheels of manifest format 1 hold. They hit only while it hashes as it did, so it is frozen.
 
-An export is a list of units, one for each function that the kernel reaches: its source, and what each global name in it
-is bound to. The identity hashes the syntax trees and the bindings. So it survives moves, comments and other releases of
-Python and Triton, and it changes with any helper or constant.
+It misses some of what Triton's front end reads, such as annotations of pointers, which is why format 2 replaced it.
 """
 
 import ast
@@ -14,114 +12,35 @@ import sys
 import textwrap
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from strata_kernels.format.signature import NotAValueError, canonical, encode_constant, function_reference, triton_kind
+from strata_kernels.format.signature import NotAValueError, canonical, encode_constant, reference_to, triton_kind
+from strata_kernels.interop.identity import Identity
+from strata_kernels.interop.identity.syntax import Attributes, Syntax
+from strata_kernels.interop.launches import unwrap
+from strata_kernels.interop.settings import DOT_PRECISION
 
 Binding = dict[str, Any]
-Attributes = dict[str, "Attributes"]  # the attribute chains read from one name
 
-_UNHASHED_FIELDS = frozenset({"ctx", "type_comment", "kind", "decorator_list"})
 _DECORATOR_OPTIONS = ("noinline", "debug")
-# Their answers would be those of the compile worker, not the user's.
 _MACHINE_MODULES = frozenset({"os", "posix", "sys", "platform", "time", "random", "subprocess"})
-DOT_PRECISION = "TRITON_F32_DEFAULT"  # it changes results, and some libraries set it as they are imported
 _CAPABILITY_QUERY = "torch.cuda.get_device_capability"
 
 
-class Export(NamedTuple):
-    identity: str
-    units: list[dict[str, Any]]  # the kernel is the first
-    functions: dict[str, Binding]  # the functions passed to it as constants, by reference
-    has_dot: bool
-    watched: list[tuple[Mapping[str, Any], str, Any]]  # (scope, name, value) of each global that was resolved
+def identify_as_format_1(kernel: Any, passed: Iterable[Any]) -> Identity:
+    walk = _Walk()
+    walk.add_unit(kernel)
+    by_name = {reference_to(each): each for each in passed if triton_kind(each)}
+    functions = {reference: walk.bind(by_name[reference], {}) for reference in sorted(by_name)}
+    if walk.has_dot and (precision := os.environ.get(DOT_PRECISION)):
+        walk.units[0]["environment"] = {DOT_PRECISION: precision}
+    digest = hashlib.sha256(canonical([walk.units, functions]).encode()).hexdigest()
+    return Identity(digest, None, walk.has_dot, False, list(walk.watched.values()))
 
 
-def unwrap(kernel: Any) -> Any:
-    """The jitted function under its autotuners and heuristics."""
-    while triton_kind(kernel) == "KernelInterface" and hasattr(kernel, "fn"):
-        kernel = kernel.fn
-    return kernel
-
-
-def export(kernel: Any, passed_functions: Iterable[Any] = ()) -> Export:
-    exporter = _Exporter()
-    exporter.add_unit(kernel)
-    passed = {function_reference(function): function for function in passed_functions}
-    functions = {reference: exporter.bind(passed[reference], {}) for reference in sorted(passed)}
-    if exporter.has_dot and (precision := os.environ.get(DOT_PRECISION)):
-        exporter.units[0]["environment"] = {DOT_PRECISION: precision}
-    hashed = [{**unit, "source": tree} for unit, tree in zip(exporter.units, exporter.trees, strict=True)]
-    identity = hashlib.sha256(canonical([hashed, functions]).encode()).hexdigest()
-    return Export(identity, exporter.units, functions, exporter.has_dot, list(exporter.watched.values()))
-
-
-class _Syntax:
-    """One pass over a function: its canonical text, and the names that it reads and assigns."""
-
-    def __init__(self, source: str) -> None:
-        self.read: Attributes = {}
-        self.assigned: set[str] = set()
-        self.arguments: set[str] = set()
-        self.has_dot = False
-        self._parts: list[str] = []
-        function: Any = ast.parse(source).body[0]
-        self._visit(function)
-        defaults = filter(None, [*function.args.defaults, *function.args.kw_defaults])
-        self.defaults_read = {node.id for value in defaults for node in ast.walk(value) if type(node) is ast.Name}
-        self.text = " ".join(self._parts)
-
-    def _visit(self, node: Any) -> Attributes | None:
-        kind = type(node)
-        if kind is ast.Name:
-            self._parts.append(f"${node.id}")
-            if type(node.ctx) is ast.Load:
-                return self.read.setdefault(node.id, {})
-            self.assigned.add(node.id)
-        elif kind is ast.Attribute:
-            self._parts.append(f".{node.attr}")
-            self.has_dot |= node.attr in ("dot", "dot_scaled")
-            parent = self._visit(node.value)
-            return None if parent is None else parent.setdefault(node.attr, {})
-        elif kind is ast.Constant:
-            self._parts.append(ascii(node.value))
-        elif isinstance(node, ast.AST):
-            if isinstance(node, ast.arg):
-                self.arguments.add(node.arg)
-            self._visit_fields(node)
-        elif kind is list:
-            self._parts.append("[")
-            for item in node:
-                self._visit(item)
-            self._parts.append("]")
-        else:
-            self._parts.append(ascii(node))
-        return None
-
-    def _visit_fields(self, node: ast.AST) -> None:
-        self._parts.append(f"{type(node).__name__}(")
-        for field in node._fields:
-            value = getattr(node, field, None)
-            if type(value) is list:
-                value = [item for item in value if not _is_inert(node, item)]
-            # Leaving out what is empty hides the fields that later Pythons added.
-            if value is not None and value != [] and field not in _UNHASHED_FIELDS:
-                self._parts.append(f"{field}=")
-                self._visit(value)
-        self._parts.append(")")
-
-
-def _is_inert(parent: ast.AST, node: Any) -> bool:
-    """A docstring, or an empty piece that only some Pythons put in an f-string."""
-    if type(node) is ast.Expr:
-        return type(node.value) is ast.Constant
-    return type(parent) is ast.JoinedStr and type(node) is ast.Constant and node.value == ""
-
-
-class _Exporter:
+class _Walk:
     def __init__(self) -> None:
         self.units: list[dict[str, Any]] = []
-        self.trees: list[str] = []
         self.watched: dict[tuple[int, str], tuple[Mapping[str, Any], str, Any]] = {}
         self.has_dot = False
         self._seen: dict[int, int] = {}
@@ -133,20 +52,19 @@ class _Exporter:
         kind = triton_kind(function)
         plain = inspect.unwrap(function.fn if kind else function)
         source = function.src if kind else _without_decorators(plain)
-        syntax = _Syntax(source)
+        syntax = Syntax(source)
         self.has_dot |= syntax.has_dot
-        unit: dict[str, Any] = {"name": plain.__name__, "kind": kind or "function", "source": source}
+        unit: dict[str, Any] = {"name": plain.__name__, "kind": kind or "function", "source": syntax.text}
         unit["defaults_read"] = sorted(syntax.defaults_read)
         if kind == "JITFunction":
             unit["constexprs"] = [param.name for param in function.params if param.is_constexpr]
             unit["options"] = {option: True for option in _DECORATOR_OPTIONS if getattr(function, option, None)}
             unit["unspecialized"] = [param.name for param in function.params if param.do_not_specialize]
         self.units.append(unit)
-        self.trees.append(syntax.text)
         unit["globals"] = self._bind_globals(plain, syntax)
         return index
 
-    def _bind_globals(self, function: Any, syntax: _Syntax) -> dict[str, Binding]:
+    def _bind_globals(self, function: Any, syntax: Syntax) -> dict[str, Binding]:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         closure = {name: cell.cell_contents for name, cell in cells}
         bindings = {}

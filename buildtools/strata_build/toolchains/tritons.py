@@ -1,0 +1,95 @@
+"""Which Triton compiles a project's kernels, and in which Python its front end and its back end run."""
+
+import functools
+import importlib.util
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from strata_build.store import digest, key_of
+from strata_build.toolchains.compilers import LockedPython
+from strata_build.toolchains.components import Component
+from strata_matrix import CURRENT_TRITON, LOCKED_TRITONS, PLATFORMS, Platform, Version
+
+Python = tuple[list[str], dict[str, str]]  # a Python, and its environment
+
+
+@dataclass(frozen=True)
+class Triton:
+    """A back end: a locked one, or the project's own where no lock has that very build."""
+
+    platform: str
+    release: str  # 3.7
+    version: str  # 3.7.1
+    identity: str
+    own_folder: str | None = None  # the folder that holds the package, which only this machine has
+
+    @classmethod
+    def locked(cls, release: str, platform: Platform) -> "Triton":
+        component = LockedPython(platform).triton(release)
+        return cls(platform.name, release, component.packages[0]["requirement"].partition("==")[2], component.identity)
+
+    @property
+    def number(self) -> Version:
+        return Version.parse(self.release)
+
+    def start(self) -> Python:
+        python = LockedPython(PLATFORMS[self.platform])
+        if self.own_folder:
+            return [sys.executable, "-P"], python.env() | {"PYTHONPATH": self.own_folder}
+        return python.command(), python.env(self.release)
+
+
+@dataclass(frozen=True)
+class FrontEndTriton:
+    """A front end, with the back end of the same release."""
+
+    back_end: Triton
+    identity: str
+    in_project: bool  # it runs in the project's Python, where the project's imports work
+    first_on_path: Component | None = None
+
+    def start(self) -> Python:
+        if not self.in_project:
+            return self.back_end.start()
+        inherited = map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+        path = [*([str(self.first_on_path.install())] if self.first_on_path else []), *inherited]
+        return [sys.executable, "-P"], dict(os.environ) | {"PYTHONPATH": os.pathsep.join(path)}
+
+
+def choose_triton(pin: str | None, platform: Platform, *, use_environment: bool = True) -> FrontEndTriton:
+    """The pinned release, or else the environment's, or else the newest locked one."""
+    spec = importlib.util.find_spec("triton") if use_environment else None
+    own = _installed(Path(spec.origin).parent, platform) if spec and spec.origin else None
+    if own and pin in (None, own.back_end.release):
+        return own
+    locked = Triton.locked(pin or CURRENT_TRITON, platform)
+    base, python = LockedPython(platform), "{}.{}".format(*sys.version_info)
+    is_same_python = base.component.version_of("python").startswith(f"{python}.")
+    for_project = Component(f"triton-{locked.release}{'' if is_same_python else f'-python{python}'}", platform)
+    # An environment with no Triton is not the one that the kernels' modules were written for.
+    if own and for_project.is_locked:
+        return FrontEndTriton(locked, locked.identity, True, for_project)
+    return FrontEndTriton(locked, locked.identity, False)
+
+
+@functools.cache
+def _installed(package: Path, platform: Platform) -> FrontEndTriton | None:
+    found = re.search(
+        r"""__version__ = ['"]((\d+\.\d+)[^'"]*)""", (package / "__init__.py").read_text(encoding="utf-8")
+    )
+    if not found:
+        return None
+    version, release = found.groups()
+    sources = key_of(
+        [[str(path.relative_to(package)), digest(path.read_bytes())] for path in sorted(package.rglob("*.py"))]
+    )
+    # A nightly or a fork has another name or version in its metadata.
+    is_public = (package.parent / f"triton-{version}.dist-info").is_dir()
+    if is_public and release in LOCKED_TRITONS and (locked := Triton.locked(release, platform)).version == version:
+        return FrontEndTriton(locked, key_of(locked.identity, sources), True)
+    libraries = [digest(path.read_bytes()) for path in sorted(package.glob("_C/libtriton*"))]
+    own = Triton(platform.name, release, version, f"own-triton-{key_of(sources, libraries)[:12]}", str(package.parent))
+    return FrontEndTriton(own, own.identity, True)

@@ -1,0 +1,109 @@
+"""Triton's settings that change the code that it compiles, by the names of their environment variables.
+
+The list is Triton's own: its knobs, and the variables that invalidate its cache. One that we have never heard of counts.
+"""
+
+import os
+import sys
+from typing import Any
+
+from strata_kernels.format.entries import OPTIONS
+from strata_kernels.format.signature import MISSING
+
+Settings = dict[str, str]
+
+DOT_PRECISION = "TRITON_F32_DEFAULT"
+_DEBUG, _FUSION, _NO_FUSION = "TRITON_DEBUG", "TRITON_DEFAULT_FP_FUSION", "TRITON_FORCE_DISABLE_FP_FUSION"
+_HOOK = "add_stages_inspection_hook"
+_KNOB_GROUPS = ("compilation", "language", "nvidia", "runtime")
+# These print, say where things are, or are for another maker's GPUs. The cell's ptxas is used in place of Triton's.
+_HARMLESS_WORDS = ("DUMP", "TIMING", "DIAGNOSTICS", "REPRODUCER", "AMDGCN", "_HIP_", "LINE_INFO", "_DI_", "USE_IR_LOC")
+_HARMLESS = frozenset(
+    f"TRITON_{name}"
+    for name in [
+        "ALWAYS_COMPILE",
+        "STORE_BINARY_ONLY",
+        "FRONT_END_DEBUGGING",
+        "INTERPRET",
+        "MOCK_PTX_VERSION",
+        "ENABLE_LLVM_DEBUG",
+        "LLVM_DEBUG_ONLY",
+        "ENABLE_PYTHON_STACKTRACE",
+        "PTXAS_PATH",
+        "PTXAS_BLACKWELL_PATH",
+        "PTXAS-BLACKWELL_PATH",
+        "CUOBJDUMP_PATH",
+        "NVDISASM_PATH",
+        "LIBCUDA_PATH",
+    ]
+)
+# What a build can repeat. The others name a file, a tool or code of the machine that they were set on.
+REPEATABLE = frozenset(
+    {DOT_PRECISION, "TRITON_ALLOW_NON_CONSTEXPR_GLOBALS", "DISABLE_MMA_V3", "DISABLE_MMA_V5", "DISABLE_LLVM_OPT"}
+)
+
+
+def changes_code(name: str) -> bool:
+    return name not in _HARMLESS and not any(word in name for word in _HARMLESS_WORDS)
+
+
+def current_settings() -> Settings:
+    """Those that are not at their defaults. Triton must be imported."""
+    listed = sys.modules["triton._C.libtriton"].get_cache_invalidating_env_vars()
+    found = {name: "1" if value == "true" else value for name, value in listed.items() if value != "false"}
+    if knobs := sys.modules.get("triton.knobs"):
+        for group in (getattr(knobs, name) for name in _KNOB_GROUPS):
+            for name, knob in group.knob_descriptors.items():
+                if (name in vars(group) or knob.key in os.environ) and changes_code(knob.key):
+                    value = getattr(group, name)
+                    found[knob.key] = "" if value == getattr(knob, "default", None) else _as_text(value)
+        # Triton reads these once, as it is imported, and then takes them from the attribute.
+        found[_DEBUG] = "1" * bool(knobs.runtime.debug)
+        found["TRITON_INSTRUMENTATION_MODE"] = str(getattr(knobs.compilation, "instrumentation_mode", ""))
+        found[_HOOK] = "1" * bool(getattr(knobs.runtime, _HOOK, None))
+    else:  # before 3.4
+        defaults = {_DEBUG: "0", _FUSION: "1", DOT_PRECISION: ""}
+        found |= {name: os.environ[name] for name, value in defaults.items() if os.environ.get(name, value) != value}
+    return {name: value for name, value in sorted(found.items()) if value and changes_code(name)}
+
+
+def _as_text(value: Any) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def split_settings(kernel: Any, given: dict[str, Any], settings: Settings) -> tuple[dict[str, Any], Settings]:
+    """Every launch option as Triton resolves it from a call's arguments, and the settings that are not options."""
+    rest = dict(settings)
+    defaults = OPTIONS | {"enable_fp_fusion": rest.pop(_FUSION, "1") != "0", "debug": bool(kernel.debug)}
+    options = {name: default if given.get(name) is None else given[name] for name, default in defaults.items()}
+    if rest.pop(_NO_FUSION, None):
+        options["enable_fp_fusion"] = False
+    if rest.pop(_DEBUG, None):
+        options["debug"] = True
+    return options, rest
+
+
+def relevant_settings(settings: Settings, *, has_dot: bool) -> Settings:
+    """Some libraries set the precision of products as they are imported, which is nothing to a kernel with none."""
+    return {name: value for name, value in settings.items() if has_dot or name != DOT_PRECISION}
+
+
+def apply_settings(settings: Settings) -> None:
+    """Makes these the only settings of a process that works for a build. It cannot be undone."""
+    for name in current_settings():
+        os.environ.pop(name, None)
+    os.environ.update(settings)
+    if knobs := sys.modules.get("triton.knobs"):
+        for name in _KNOB_GROUPS:
+            vars(getattr(knobs, name)).clear()
+        vars(knobs.runtime).update(debug=_DEBUG in settings)
+        vars(knobs.compilation).update(instrumentation_mode="")
+
+
+def watch_settings(kernel: Any) -> list[tuple[Any, str, Any]]:
+    """Those that Triton's own JIT looks at again for each launch."""
+    places = [(vars(kernel), "debug")]
+    if knobs := sys.modules.get("triton.knobs"):
+        places += [(vars(knobs.runtime), name) for name in ("debug", _HOOK)]
+        places += [(vars(knobs.compilation), name) for name in ("instrumentation_mode", "fpsan_homomorphic_casts")]
+    return [(scope, name, scope.get(name, MISSING)) for scope, name in places]

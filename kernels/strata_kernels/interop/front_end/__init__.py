@@ -11,9 +11,11 @@ import importlib
 import re
 import sys
 import threading
+import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from strata_kernels.format.entries import same
 from strata_kernels.format.signature import FLOATS, INTEGERS, MISSING, Spec, triton_kind
 from strata_kernels.interop.capture import packs_rest
 from strata_kernels.interop.front_end.values import stand_in
@@ -70,11 +72,13 @@ def import_what_it_needs() -> None:
     for name in ("triton.compiler.code_generator", "triton.language.extra.cuda", "triton.experimental.gluon"):
         with contextlib.suppress(ModuleNotFoundError):
             importlib.import_module(name)
-    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+    stand_in_torch = types.ModuleType("torch")
+    vars(stand_in_torch).update(Tensor=type("Tensor", (), {}))
+    sys.modules.setdefault("torch", stand_in_torch)
     try:
         getattr(sys.modules["triton.runtime.jit"], "mangle_type", int)(0)
     finally:
-        if sys.modules["torch"] is None:
+        if sys.modules["torch"] is stand_in_torch:
             del sys.modules["torch"]
 
 
@@ -104,16 +108,19 @@ def _bind(kernel: Any, values: dict[str, Any], options: dict[str, Any]) -> tuple
     )
     vars(twin).update(cache=collections.defaultdict(dict), device_caches=collections.defaultdict(twin.create_binder))
     vars(twin).update(binder=None, pre_run_hooks=[], _call_hook=lambda *args, **kwargs: None)
-    args: list[Any] = []
-    if rest := packs_rest(kernel):
-        names = kernel.arg_names[: kernel.arg_names.index(rest)]
-        args = [*map(values.pop, names), *values.pop(rest)]
+    # A parameter with an option's name goes by position, so that each of the two keeps its own value.
+    names, rest = kernel.arg_names, packs_rest(kernel)
+    shadowed = {name: value for name, value in options.items() if name in names}
+    apart = [names.index(name) + 1 for name, value in shadowed.items() if not same(value, values[name])]
+    by_position = names[: names.index(rest)] if rest else names[: max(apart, default=0)]
+    args = [*map(values.pop, by_position), *(values.pop(rest) if rest else ())]
+    keywords = {name: value for name, value in options.items() if name not in shadowed} | values
     try:
-        own_run()(twin, *args, grid=None, warmup=True, **options | values)
+        own_run()(twin, *args, grid=None, warmup=True, **keywords)
     except _BoundError as bound:
         source, target, resolved = bound.args
         source.fn = kernel
-        return source, target, resolved
+        return source, target, resolved | shadowed
     raise RuntimeError("Triton's launch path ended without compiling. Something else has patched JITFunction.run")
 
 

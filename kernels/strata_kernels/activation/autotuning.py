@@ -98,10 +98,9 @@ class ServedAutotuner:
             nearest = min(
                 (error for error in errors if isinstance(error, StrataError)), key=lambda error: len(str(error))
             )
-            misses = self.served.active.misses
             return (
                 None
-                if misses.handle(nearest, lambda: describe_autotuned(tuner, args, kwargs), device)
+                if self.served.active.miss(nearest, lambda: describe_autotuned(tuner, args, kwargs), device)
                 else Refusal(nearest)
             )
         key = tuning_key(tuner, args, kwargs)

@@ -7,13 +7,13 @@ from typing import Any
 from strata_kernels import _launcher
 from strata_kernels.activation.misses import Misses
 from strata_kernels.activation.proof import Prover, edited
-from strata_kernels.errors import CacheError, MissError, StrataError
-from strata_kernels.format.entries import OPTIONS, KernelEntry, Variant
+from strata_kernels.errors import CacheError, MissError, StrataError, UnsupportedError
+from strata_kernels.format.entries import APART, OPTIONS, KernelEntry, Variant
 from strata_kernels.format.signature import MISSING, reference_to
-from strata_kernels.interop.capture import bind, describe_launch, packed, packs_rest
+from strata_kernels.interop.capture import bind, describe_launch, options_apart, packed, packs_rest, rest_of
 from strata_kernels.interop.device_queries import truthfully
 from strata_kernels.interop.launches import Interceptor
-from strata_kernels.interop.settings import current_settings, split_settings
+from strata_kernels.interop.settings import current_settings, is_debugged, split_settings
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.cache import Cache
 from strata_kernels.runtime.loading import Launcher, check_devices, make_launcher
@@ -28,6 +28,12 @@ class Active:
 
     def __init__(self, caches: tuple[Cache, ...], misses: Misses, interceptor: Interceptor) -> None:
         self.caches, self.misses, self.interceptor = caches, misses, interceptor
+
+    def miss(self, error: StrataError, describe: Callable[[], dict[str, Any]], device: int) -> bool:
+        """Whether Triton may compile the launch."""
+        for observer in filter(None, (cache.observer for cache in self.caches)):
+            observer.missed(error)
+        return self.misses.handle(error, describe, device)
 
 
 class Refusal:
@@ -44,7 +50,8 @@ def make_dispatcher(kernel: Any, by_value: list[str], resolve: Callable[[dict[st
     from triton.backends.nvidia.compiler import CUDAOptions
 
     params = {param.name: param for param in kernel.params}
-    names = tuple(dict.fromkeys([*params, *OPTIONS, *CUDAOptions.__dataclass_fields__, *by_value]))
+    apart = [APART + name for name in params if name in OPTIONS]
+    names = tuple(dict.fromkeys([*params, *OPTIONS, *apart, *CUDAOptions.__dataclass_fields__, *by_value]))
     constant = tuple(name not in params or params[name].is_constexpr or name in by_value for name in names)
     defaults = tuple(params[name].default if name in params and params[name].has_default else MISSING for name in names)
     return _launcher.Dispatcher(kernel.__name__, names, constant, defaults, len(params), resolve)
@@ -57,8 +64,18 @@ class ServedKernel:
         self.kernel, self.active, self.source = kernel, active, kernel.src
         self._prover = Prover(kernel)
         self.watched = self._prover.watched
-        self.packs_rest = packs_rest(kernel)
+        self._has_rest = bool(rest_of(kernel))
+        self.packs_rest = self._has_rest and bool(packs_rest(kernel))
+        self._named_as_options = [param for param in kernel.params if param.name in OPTIONS]
+        self.is_unusual = self._has_rest or bool(self._named_as_options)
         self.dispatcher = make_dispatcher(kernel, [], self._resolve)
+
+    def binds_simply(self, kwargs: dict[str, Any]) -> bool:
+        """For an unusual kernel: whether the dispatcher can take this call as it is."""
+        for param in self._named_as_options:
+            if not (param.name in kwargs and param.is_constexpr):
+                return False
+        return not self._has_rest
 
     def find(self, bound: dict[str, Any], device: int, *, explain: bool = True) -> Found:
         """Raises MissError or CacheError. Finding the nearest variant reads them all, so it can be left out."""
@@ -84,20 +101,19 @@ class ServedKernel:
     ) -> Variant:
         manifest = selection.manifest
         if entry.left_out:
-            raise MissError(f"{entry.name} is not built for {manifest.cell.arch}: {entry.left_out}")
+            raise UnsupportedError(f"{entry.name} is not built for {manifest.cell.arch}: {entry.left_out}")
         params = self.kernel.params
         constexprs = [param.name for param in params if param.is_constexpr]
         if (entry.parameters, entry.constexprs) != (self.kernel.arg_names, constexprs):
             raise MissError(edited(entry.name, f"{manifest.project} {manifest.version}"))
         options, settings = split_settings(self.kernel, bound, current_settings())
-        if manifest.format == 1 and self.kernel.debug:
+        if manifest.format == 1 and is_debugged(self.kernel):
             options["debug"] = bool(bound.get("debug"))  # the decorator's is in that format's identity
         # Triton's own types and defaults hold here, not those that a project declares.
         untyped = [param.name for param in params if not getattr(param, "annotation_type", "")]
-        call = Call(
-            entry._replace(untyped=untyped),
-            bound | {name: options[name] for name in options if name not in entry.parameters},
-        )
+        given = {name: value for name, value in bound.items() if name[0] != APART}
+        given |= {name: value for name, value in options.items() if name not in entry.parameters}
+        call = Call(entry._replace(untyped=untyped), given)
         if absent := [name for name in constexprs if name not in bound]:
             raise MissError(f"{entry.name} needs a value for {', '.join(absent)}.")
         matching = matching_variants(manifest, call)
@@ -106,7 +122,7 @@ class ServedKernel:
         reasons = []
         for variant in matching:
             if not cache.why_not(selection, variant):
-                if not (reason := self._prover.why_not(selection, variant, bound, settings)):
+                if not (reason := self._prover.why_not(selection, variant, call, options, settings)):
                     return variant
                 reasons.append(reason)
         if reasons:
@@ -115,18 +131,24 @@ class ServedKernel:
         return choose_variant(manifest, call, lambda variant: cache.why_not(selection, variant), matching)
 
     def run_slowly(self, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """For a warm-up, whose arguments may be no real tensors, and for `*args` or hooks. On a miss Triton runs those."""
+        """For a warm-up, whose arguments may be no real tensors, for hooks, and for unusual kernels.
+
+        On a miss, Triton gets the arguments as they were given, and runs the hooks itself.
+        """
+        if self._has_rest and not self.packs_rest and len(args) > len(self.kernel.params):
+            return self._through_triton(*args, grid=grid, warmup=warmup, **kwargs)  # for its own error
+        arguments = packed(self.kernel, args), kwargs | options_apart(self.kernel, kwargs)
         if warmup:
             launcher = self._launcher(bind(self.kernel, args, kwargs), driver.device_ordinal())
         else:
-            launcher = self.dispatcher.look_up(packed(self.kernel, args), kwargs)
+            launcher = self.dispatcher.look_up(*arguments)
         if launcher == self._compile:
             return self._through_triton(*args, grid=grid, warmup=warmup, **kwargs)
         for hook in self.kernel.pre_run_hooks:
             hook(*args, **kwargs)
         if warmup and isinstance(launcher, Refusal):
             launcher()
-        return None if warmup else self.dispatcher.run(grid, packed(self.kernel, args), kwargs)
+        return None if warmup else self.dispatcher.run(grid, *arguments)
 
     def _resolve(self, bound: dict[str, Any], device: int) -> Launcher:
         check_devices(self.kernel.__name__, bound)
@@ -134,9 +156,11 @@ class ServedKernel:
 
     def _launcher(self, bound: dict[str, Any], device: int) -> Launcher:
         try:
-            return make_launcher(*self.find(bound, device)[1:])
+            cache, selection, variant = self.find(bound, device)
+            launcher = make_launcher(selection, variant)
+            return cache.observer.served(selection, variant, launcher, self.kernel) if cache.observer else launcher
         except (MissError, CacheError) as error:
-            may_compile = self.active.misses.handle(error, lambda: describe_launch(self.kernel, bound), device)
+            may_compile = self.active.miss(error, lambda: describe_launch(self.kernel, bound), device)
             return self._compile if may_compile else Refusal(error)
 
     def _compile(self, grid: Any, bound: dict[str, Any]) -> Any:

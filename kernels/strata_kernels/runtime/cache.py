@@ -19,6 +19,7 @@ from strata_matrix import CUDAS, Arch, MatrixError, parse_archs
 if TYPE_CHECKING:
     import ctypes
 
+    from strata_kernels.runtime.launching.observers import LaunchObserver
     from strata_kernels.runtime.launching.trials import OnChoice
 
 
@@ -64,7 +65,8 @@ class Kernel(_launcher.Dispatcher):
         selection, call = self._call(bound, device)
         chosen = self._choose(selection, call)
         if not self._cache.on_choice:
-            return make_launcher(selection, chosen)
+            launcher, observer = make_launcher(selection, chosen), self._cache.observer
+            return observer.served(selection, chosen, launcher, None) if observer else launcher
         from strata_kernels.runtime.launching.trials import observed_launcher
 
         variants = [each for each in matching_variants(selection.manifest, call) if not selection.why_not(each)]
@@ -107,6 +109,7 @@ class Cache:
     ) -> None:
         installed = installed or find_installed(project)
         self.on_choice = on_choice
+        self.observer: LaunchObserver | None = None
         self.installed: Installed = installed._replace(version=version) if version else installed
         self._selections: dict[int, Selection] = {}
         self._remedies: dict[int, str | None] = {}

@@ -3,13 +3,18 @@
 import os
 import re
 
+from strata_kernels.format.signature import without_hints
+
 
 def code_of(ptx):
     return [line for line in (line.partition("//")[0].strip() for line in ptx.splitlines()) if line]
 
 
-def compare_with_plain_triton(activate, workload, cache_folder):
-    """Gives the variants that were compared. Only in an isolated test, with the stand-in driver started."""
+def compare_with_plain_triton(activate, workload, cache_folder, *, general=False):
+    """Gives the variants that were compared. Only in an isolated test, with the stand-in driver started.
+
+    With `general`, each launch's general variant is also compared, with what Triton gives under `do_not_specialize`.
+    """
     import triton
     from triton.backends.nvidia.compiler import CUDABackend
 
@@ -22,19 +27,37 @@ def compare_with_plain_triton(activate, workload, cache_folder):
     activate()
     our_run = triton.JITFunction.run
 
+    def compare(manifest, variant, kernel, args, kwargs):
+        if variant.lowerings or variant in compared:
+            return
+        ours = manifest.read(variant.ptx, variant.ptx_sha256).decode()
+        version = int("".join(re.search(r"\.version (\d)\.(\d)", ours).groups()))
+        kernel.device_caches.clear()  # its key leaves out an option that is also a parameter
+        theirs = plain_run(kernel, *args, grid=None, warmup=True, ptx_version=version, **kwargs)
+        assert code_of(ours) == code_of(theirs.asm["ptx"]), variant.label
+        assert variant.shared == theirs.metadata.shared
+        compared.append(variant)
+
     def run(kernel, *args, grid, warmup, **kwargs):
         our_run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
         while served:
             selection, variant = served.pop()
-            if variant.lowerings or variant.general:
-                continue
-            ours = selection.manifest.read(variant.ptx, variant.ptx_sha256).decode()
-            version = int("".join(re.search(r"\.version (\d)\.(\d)", ours).groups()))
-            theirs = plain_run(kernel, *args, grid=grid, warmup=True, ptx_version=version, **kwargs)
-            assert code_of(ours) == code_of(theirs.asm["ptx"]), variant.label
-            assert variant.shared == theirs.metadata.shared
-            compared.append(variant)
+            if not variant.general:
+                compare(selection.manifest, variant, kernel, args, kwargs)
+            for other in general_variants(selection.manifest, variant) if general else ():
+                unspecialised = triton.jit(kernel.fn, do_not_specialize=list(other.signature))
+                compare(selection.manifest, other, unspecialised, args, kwargs | other.config)
 
     triton.JITFunction.run = run
     workload()
     return compared
+
+
+def general_variants(manifest, variant):
+    signature = {name: without_hints(spec) for name, spec in variant.signature.items()}
+    others = manifest.variants(variant.kernel)
+    return [
+        each
+        for each in others
+        if (each.general, each.constants, each.signature) == (True, variant.constants, signature)
+    ]

@@ -13,6 +13,7 @@ from strata_kernels.format.manifest import Manifest
 SAMPLE = Path(__file__).with_name("sample")
 ENGINE = Path(__file__).with_name("engine")
 MEANING = Path(__file__).with_name("meaning")
+SITUATIONS = Path(__file__).with_name("situations")
 HEADER = '[cache]\nname = "demo"\nversion = "1.0"\n'
 IMPORTS = "import triton\nimport triton.language as tl\n"
 

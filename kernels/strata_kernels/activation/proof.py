@@ -2,30 +2,50 @@
 
 from typing import Any
 
-from strata_kernels.format.entries import Variant
+from strata_kernels.format.entries import Variant, same
 from strata_kernels.format.signature import canonical, passed_objects
 from strata_kernels.interop.device_queries import on_device
 from strata_kernels.interop.identity import Identity, identify
+from strata_kernels.interop.identity.watching import Watched
 from strata_kernels.interop.settings import Settings, relevant_settings, watch_settings
 from strata_kernels.runtime import log_detail
+from strata_kernels.runtime.matching import Call
 from strata_kernels.runtime.selection import Selection
 
 
 class Prover:
-    """For one jitted function. What it has found holds while everything in `watched` is unchanged."""
+    """For one jitted function. What it has found holds while everything in `watched` is unchanged.
+
+    Triton's JIT reads everything afresh for each new specialisation, even what it never watches. So does this.
+    """
 
     def __init__(self, kernel: Any) -> None:
         self._kernel, self.watched = kernel, watch_settings(kernel)
-        # Each keeps the objects that its key holds the addresses of.
-        self._identities: dict[tuple[Any, ...], tuple[Identity, list[Any]]] = {}
-        self._ir_hashes: dict[tuple[Any, ...], str] = {}
+        self._verdicts: dict[tuple[Any, ...], str | None] = {}
+        # The passed objects are kept, because their addresses are in our keys and the dispatcher's.
+        self._being_watched: dict[tuple[Any, ...], list[Any]] = {}
 
-    def why_not(self, selection: Selection, variant: Variant, bound: dict[str, Any], settings: Settings) -> str | None:
-        passed, device = passed_objects(list(bound.values())), selection.device.ordinal
-        key: tuple[Any, ...] = device, bool(variant.ir), *map(id, passed)
-        if key not in self._identities:
-            self._identities[key] = self._identify(variant, passed, device), passed
-        identity = self._identities[key][0]
+    def why_not(
+        self, selection: Selection, variant: Variant, call: Call, options: dict[str, Any], settings: Settings
+    ) -> str | None:
+        for name in filter(options.__contains__, call.kernel.parameters):
+            if variant.ir and not same(options[name], variant.options[name]):
+                return (
+                    f"The launch option {name} is {options[name]}, and {variant.kernel} was built with "
+                    f"{variant.options[name]}. Its parameter {name} sets that option only when it is passed by keyword."
+                )
+        passed = passed_objects(list(call.bound.values()))
+        key: tuple[Any, ...] = selection.device.ordinal, variant.sha256, variant.source, variant.ir, *map(id, passed)
+        key += (canonical([call.specs, call.settings, variant.environment, settings]),)
+        if key not in self._verdicts:
+            with on_device(selection.device.ordinal):
+                self._verdicts[key] = self._judge(selection, variant, call.bound, passed, settings)
+        return self._verdicts[key]
+
+    def _judge(
+        self, selection: Selection, variant: Variant, bound: dict[str, Any], passed: list[Any], settings: Settings
+    ) -> str | None:
+        identity = self._identify(variant, passed)
         unproved = variant.checked or identity.unproved
         if variant.ir and selection.fallback and identity.asks_arch:
             unproved = unproved or "it asks for the arch, and the wheel is another arch's"
@@ -34,44 +54,46 @@ class Prover:
         built, now = (relevant_settings(each, has_dot=has_dot) for each in (dict(variant.environment), settings))
         if changed := sorted(name for name in {*built, *now} if built.get(name) != now.get(name)):
             name = changed[0]
-            return f"Triton's setting {name} is {now.get(name, 'unset')}, and {variant.kernel} was built with {built.get(name, 'it unset')}."
+            here, there = now.get(name, "unset"), built.get(name, "it unset")
+            return f"Triton's setting {name} is {here}, and {variant.kernel} was built with {there}."
 
         wheel = f"{selection.manifest.project} {selection.manifest.version}"
         if not unproved:
             return None if identity.hash == variant.source else edited(variant.kernel, wheel)
-        key += (canonical([variant.signature, variant.settings, settings]),)
-        if key not in self._ir_hashes:
-            log_detail(__name__, "Running Triton's front end on %s, since %s", variant.label, unproved)
-            self._ir_hashes[key] = self._ir_hash(variant, bound, device)
-        if self._ir_hashes[key] == variant.ir:
-            return None
+        log_detail(__name__, "Running Triton's front end on %s, since %s", variant.label, unproved)
+        try:
+            if self._ir_hash(variant, bound, passed) == variant.ir:
+                return None
+        except Exception as error:  # if the launch itself is at fault, Triton raises this again as it compiles the miss
+            return f"Triton's front end now fails on {variant.label}: {type(error).__name__}: {error}"
         return (
             f"Triton's front end gives other code for {variant.kernel} here than when {wheel} was built, by "
             f"{variant.compiler.partition(',')[0]}. They were compared because {unproved}. Build the wheels again, "
             "with this program's Triton and settings."
         )
 
-    def _identify(self, variant: Variant, passed: list[Any], device: int) -> Identity:
-        with on_device(device):
-            if variant.ir:
-                identity = identify(self._kernel, passed)
-            else:
-                from strata_kernels.interop.identity.format_1 import identify_as_format_1
+    def _identify(self, variant: Variant, passed: list[Any]) -> Identity:
+        if variant.ir:
+            identity = identify(self._kernel, passed)
+        else:
+            from strata_kernels.interop.identity.format_1 import identify_as_format_1
 
-                identity = identify_as_format_1(self._kernel, passed)
-        self.watched += identity.watched
+            identity = identify_as_format_1(self._kernel, passed)
+        self._watch(identity.hash, passed, identity.watched)
         return identity
 
-    def _ir_hash(self, variant: Variant, bound: dict[str, Any], device: int) -> str:
+    def _ir_hash(self, variant: Variant, bound: dict[str, Any], passed: list[Any]) -> str:
         from strata_kernels.interop.front_end import globals_read_by, run_front_end
 
-        names, settings = self._kernel.arg_names, variant.settings
-        constants = {name: bound[name] for name in names if name not in variant.signature}
-        options = {name: value for name, value in settings.items() if name not in names}
-        with on_device(device):
-            found = run_front_end(self._kernel, variant.signature, constants, options, bound)
-        self.watched += globals_read_by([self._kernel, *passed_objects(list(bound.values()))])
+        constants = {name: bound[name] for name in self._kernel.arg_names if name not in variant.signature}
+        found = run_front_end(self._kernel, variant.signature, constants, variant.options, bound)
+        self._watch("Triton's own", passed, globals_read_by([self._kernel, *passed]))
         return found.hash
+
+    def _watch(self, name: str, passed: list[Any], watched: list[Watched]) -> None:
+        if (key := (name, *map(id, passed))) not in self._being_watched:
+            self._being_watched[key] = passed
+            self.watched += watched
 
 
 def edited(kernel: str, wheel: str) -> str:

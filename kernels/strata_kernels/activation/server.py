@@ -37,7 +37,7 @@ class Server(Interceptor):
 
     def launch(self, kernel: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         served = self._served(kernel)
-        if warmup or kernel.pre_run_hooks or served.packs_rest:
+        if warmup or kernel.pre_run_hooks or (served.is_unusual and not served.binds_simply(kwargs)):
             return served.run_slowly(grid, warmup, args, kwargs)
         return served.dispatcher.run(grid, args, kwargs)
 

@@ -18,6 +18,14 @@ OPTIONS: dict[str, Any] = {
     "launch_cooperative_grid": False,
     "debug": False,
 }
+# A kernel's parameter may have an option's name. Where their values differ, the option is named as in `$num_warps`.
+APART = "$"
+
+
+def options_in(settings: dict[str, Any]) -> dict[str, Any]:
+    """The launch options among a call's or a config's values."""
+    found = {name: settings[name] for name in OPTIONS if name in settings}
+    return found | {name: settings[APART + name] for name in OPTIONS if APART + name in settings}
 
 
 def label(name: str, values: dict[str, Any]) -> str:
@@ -99,6 +107,10 @@ class Variant(NamedTuple):
     @property
     def settings(self) -> dict[str, Any]:
         return OPTIONS | self.constants | self.config
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return options_in(self.settings)
 
 
 class LeftOut(NamedTuple):

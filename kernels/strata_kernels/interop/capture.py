@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from strata_kernels.format.entries import OPTIONS, same
+from strata_kernels.format.entries import APART, OPTIONS, same
 from strata_kernels.format.signature import (
     NotAValueError,
     Spec,
@@ -31,10 +31,15 @@ _FIRST_WITH_STAR_ARGS = _FIRST_TO_SKIP_A_LONE_CONFIG = Version(3, 8)
 _T = TypeVar("_T")
 
 
-def packs_rest(kernel: Any) -> str | None:
-    """The name of a kernel's `*args`, which Triton binds as one tuple. Earlier releases take it as a plain parameter."""
+def rest_of(kernel: Any) -> str | None:
+    """The name of a kernel's `*args`."""
     kinds = {param.kind: name for name, param in kernel.signature.parameters.items()}
-    rest: str | None = kinds.get(inspect.Parameter.VAR_POSITIONAL)
+    return kinds.get(inspect.Parameter.VAR_POSITIONAL)
+
+
+def packs_rest(kernel: Any) -> str | None:
+    """That name, if Triton binds `*args` as one tuple. Earlier releases take it as a plain parameter."""
+    rest = rest_of(kernel)
     return rest if rest and release_of(sys.modules["triton"]) >= _FIRST_WITH_STAR_ARGS else None
 
 
@@ -45,10 +50,24 @@ def packed(kernel: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
     return *args[:index], args[index:]
 
 
+def options_apart(kernel: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A parameter with an option's name sets that option only if it is passed by keyword. None is the default."""
+    return {
+        APART + param.name: kwargs.get(param.name)
+        for param in kernel.params
+        if param.name in OPTIONS and not (param.is_constexpr and param.name in kwargs)
+    }
+
+
 def bind(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     defaults = {param.name: param.default for param in kernel.params if param.has_default}
     given = {name: value for name, value in kwargs.items() if name not in ("grid", "warmup")}
-    return defaults | dict(zip(kernel.arg_names, packed(kernel, args), strict=False)) | given
+    return (
+        defaults
+        | dict(zip(kernel.arg_names, packed(kernel, args), strict=False))
+        | given
+        | options_apart(kernel, given)
+    )
 
 
 def pruned_configs(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
@@ -101,9 +120,10 @@ def describe_launch(kernel: Any, bound: dict[str, Any]) -> dict[str, Any]:
     for named in (kernel, *passed_objects(list(bound.values()))):
         _check_importable(named)
     resolved, settings = split_settings(kernel, bound, current_settings())
-    bound = bound | {name: value for name, value in resolved.items() if name not in kernel.arg_names}
-    signature, constants, options = {}, {}, {}
     params = {param.name: param for param in kernel.params}
+    bound = {name: value for name, value in bound.items() if name[0] != APART}
+    bound |= {name: value for name, value in resolved.items() if name not in params}
+    signature, constants, options = {}, {}, {}
     for name in [*params, *sorted(bound.keys() - params.keys())]:
         try:
             if name not in bound:
@@ -117,6 +137,9 @@ def describe_launch(kernel: Any, bound: dict[str, Any]) -> dict[str, Any]:
                 signature[name] = _spec_for(params[name], bound[name])
         except NotAValueError as error:
             raise NotAValueError(f"{name} is {error}") from None
+    for name in filter(params.__contains__, resolved):
+        if not same(resolved[name], constants.get(name, OPTIONS[name])):
+            options[APART + name] = resolved[name]
     row = {"function": reference_to(kernel), "constants": constants, "key": {}, "signature": signature}
     return row | {"configs": [options], "settings": settings}
 

@@ -1,13 +1,13 @@
 """Triton's settings that change the code that it compiles, by the names of their environment variables.
 
-The list is Triton's own: its knobs, and the variables that invalidate its cache. One that we have never heard of counts.
+The list is Triton's own: its knobs, and the variables that invalidate its cache. One that is new to us counts.
 """
 
 import os
 import sys
 from typing import Any
 
-from strata_kernels.format.entries import OPTIONS
+from strata_kernels.format.entries import OPTIONS, options_in
 from strata_kernels.format.signature import MISSING
 
 Settings = dict[str, str]
@@ -71,10 +71,15 @@ def _as_text(value: Any) -> str:
     return str(int(value) if isinstance(value, bool) else value)
 
 
+def is_debugged(function: Any) -> bool:
+    """By `@triton.jit(debug=True)`, which Triton 3.2 does not keep."""
+    return bool(getattr(function, "debug", False))
+
+
 def split_settings(kernel: Any, given: dict[str, Any], settings: Settings) -> tuple[dict[str, Any], Settings]:
     """Every launch option as Triton resolves it from a call's arguments, and the settings that are not options."""
-    rest = dict(settings)
-    defaults = OPTIONS | {"enable_fp_fusion": rest.pop(_FUSION, "1") != "0", "debug": bool(kernel.debug)}
+    rest, given = dict(settings), options_in(given)
+    defaults = OPTIONS | {"enable_fp_fusion": rest.pop(_FUSION, "1") != "0", "debug": is_debugged(kernel)}
     options = {name: default if given.get(name) is None else given[name] for name, default in defaults.items()}
     if rest.pop(_NO_FUSION, None):
         options["enable_fp_fusion"] = False

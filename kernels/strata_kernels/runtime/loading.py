@@ -38,13 +38,13 @@ def load_function(selection: Selection, variant: Variant) -> tuple[int, int]:
     if key not in _functions:
         image = selection.manifest.read(file, sha256)
         log_detail(__name__, "Loading %s from %s on %s", variant.label, file, selection.device)
-        ctas = variant.config.get("num_ctas", 1)
+        ctas = variant.options["num_ctas"]
         _functions[key] = _launcher.load_function(key[0], image, variant.entry, variant.shared, ctas)
     return _functions[key]
 
 
 def make_plan(selection: Selection, variant: Variant) -> _launcher.LaunchPlan:
-    encoded, settings = bool(variant.descriptors), variant.settings
+    encoded, options = bool(variant.descriptors), variant.options
     slots = [
         (name, code)
         for name, spec in variant.signature.items()
@@ -58,13 +58,13 @@ def make_plan(selection: Selection, variant: Variant) -> _launcher.LaunchPlan:
         *load_function(selection, variant),
         threads=variant.threads,
         shared=variant.shared,
-        ctas=settings["num_ctas"],
+        ctas=options["num_ctas"],
         layout="".join(code for _, code in slots + scratch).encode(),
         names=tuple(name for name, _ in slots + scratch),
         hidden=variant.hidden_parameters - len(scratch),
-        config=settings,
-        dependent=settings["launch_pdl"],
-        cooperative=settings["launch_cooperative_grid"],
+        config=variant.settings,
+        dependent=options["launch_pdl"],
+        cooperative=options["launch_cooperative_grid"],
     )
 
 

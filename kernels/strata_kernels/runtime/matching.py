@@ -26,13 +26,14 @@ class Call:
     def __init__(self, kernel: KernelEntry, bound: dict[str, Any]) -> None:
         self.kernel, self.bound = kernel, bound
         self.values: dict[str, Any] = {}
+        self.specs: list[Spec] = []
         self.settings = {name: kernel.defaults[name] for name in kernel.selectors if name in kernel.defaults}
         self.forced: dict[str, Any] = {}
         for name, value in bound.items():
             try:
                 if name in kernel.parameters and name not in kernel.constexprs:
                     self.values[name] = value
-                    spec_of(value)
+                    self.specs.append(spec_of(value))
                 elif name in kernel.constexprs:
                     self.settings[name] = encode_constant(value)
                 elif name == "config":

@@ -22,46 +22,20 @@ from strata_kernels.format.signature import (
     reference_to,
     triton_kind,
 )
-from strata_kernels.interop.identity.syntax import Attributes, Syntax
+from strata_kernels.interop.identity.syntax import Attributes, Syntax, read_syntax
 from strata_kernels.interop.identity.watching import Watched, watch_cell, watch_contents
+from strata_kernels.interop.settings import is_debugged
 
 # Triton's language. The rest of Triton, such as its knobs and driver, tells of the machine.
 _LANGUAGE = ("triton.language", "triton.experimental.gluon", "triton._C.libtriton")
 _PURE = {"math", "triton:cdiv", "triton:next_power_of_2"}
 # The cell fixes the answers of these, and of the driver's get_current_target.
 _TORCH_ARCH, _TRITON_ARCH = "torch.cuda.get_device_capability", "triton.language.target_info"
-_PURE_BUILTINS = frozenset(
-    [
-        "abs",
-        "all",
-        "any",
-        "bool",
-        "divmod",
-        "enumerate",
-        "float",
-        "int",
-        "isinstance",
-        "len",
-        "list",
-        "max",
-        "min",
-        "pow",
-        "print",
-        "range",
-        "reversed",
-        "round",
-        "sorted",
-        "str",
-        "sum",
-        "tuple",
-        "zip",
-        "AssertionError",
-        "NotImplementedError",
-        "RuntimeError",
-        "TypeError",
-        "ValueError",
-    ]
-)
+_PURE_BUILTINS = """
+    abs all any bool divmod enumerate float int isinstance len list max min pow print range reversed round sorted str
+    sum tuple zip AssertionError NotImplementedError RuntimeError TypeError ValueError
+"""
+_IMPURE_BUILTINS = vars(builtins).keys() - _PURE_BUILTINS.split()
 # A constexpr function runs as Python. Without these statements, it can read only its arguments and its globals.
 _IMPURE_SYNTAX = frozenset({"Import", "ImportFrom", "Global", "Nonlocal", "ClassDef", "Set", "SetComp"})
 _SCALARS = (type(None), bool, int, float, str)
@@ -93,7 +67,7 @@ class _Walk:
         self.units: list[dict[str, Any]] = []
         self.watched: dict[tuple[int, str], Watched] = {}
         self.attributes: set[str] = set()
-        self.function_attributes: set[str] = set()
+        self.function_attributes = {"src", "cache_key"}
         self.unproved: str | None = None
         self.has_dot = self.asks_arch = False
         self._seen: dict[int, int] = {}
@@ -106,7 +80,7 @@ class _Walk:
         if id(function) in self._seen:
             return self._seen[id(function)]
         index = self._seen[id(function)] = len(self.units)
-        plain, syntax = function.fn, Syntax(function.src)
+        plain, syntax = function.fn, read_syntax(function.src)
         name = function.__name__
         unit: dict[str, Any] = {"kind": type(function).__name__, "syntax": syntax.text}
         self.units.append(unit)
@@ -123,7 +97,7 @@ class _Walk:
         if impure := syntax.kinds & _IMPURE_SYNTAX:
             self.give_up(f"{name} has {'an import' if any('Import' in kind for kind in impure) else min(impure)} in it")
         if triton_kind(function) == "JITFunction":
-            unit["options"] = [bool(function.noinline), bool(function.debug)]
+            unit["options"] = [bool(function.noinline), is_debugged(function)]
             unit["parameters"] = list(map(_parameter, function.params))
         defaults = [*(plain.__defaults__ or ()), *(plain.__kwdefaults__ or {}).values()]
         unit["defaults"] = [self.value(default, f"a default of {name}") for default in defaults]
@@ -135,17 +109,17 @@ class _Walk:
         cells = dict(zip(plain.__code__.co_freevars, plain.__closure__ or (), strict=True))
         is_jitted = triton_kind(function) == "JITFunction"
         for name, chain in sorted(syntax.read.items()):
-            if is_jitted and name in syntax.arguments and name not in syntax.defaults_read:
+            if is_jitted and name in syntax.parameters and name not in syntax.defaults_read:
                 continue
             watched = watch_cell(cells[name], name) if name in cells else self._entry(plain.__globals__, name)
             value, is_local = watched[2], name in syntax.assigned or name in syntax.arguments
+            if is_local and name not in cells and not _may_read_global(function, name, value, syntax):
+                continue  # a script's own `x`, say, beside a kernel's
             if value is MISSING:
-                # A local may be read before it is assigned, and is then the builtin.
-                if name in ("getattr", "hasattr") or (not is_local and name in vars(builtins).keys() - _PURE_BUILTINS):
+                # In a jitted function, a local may be read before it is assigned, and is then one of Triton's builtins.
+                if name in (("getattr", "hasattr") if is_local and is_jitted else _IMPURE_BUILTINS):
                     self.give_up(f"{function.__name__} calls {name}")
                 continue
-            if is_local and not _may_read_global(function, name, value, syntax):
-                continue  # a script's own `x`, say, beside a kernel's
             self.watched[id(watched[0]), name] = watched
             bound[name] = self.value(value, name, chain, syntax)
         return bound
@@ -165,7 +139,12 @@ class _Walk:
         if type(value) is tuple:
             return ["tuple", *(self.value(item, path) for item in value)]
         if kind == "dtype" and type(value).__module__.startswith("triton."):
-            return ["dtype", str(value)]
+            if type(value).__name__ == "dtype":
+                return ["dtype", str(value)]
+            if type(value).__name__ == "pointer_type":
+                # Releases differ in how they spell the default address space.
+                space = None if value.address_space in (1, "global") else str(value.address_space)
+                return ["pointer", self.value(value.element_ty, path), space, bool(getattr(value, "const", False))]
         if isinstance(value, types.ModuleType):
             return self._module(value, path, chain or {}, syntax is None or id(chain) in syntax.whole, syntax)
         if own := _own_name(value):
@@ -243,7 +222,7 @@ def _parameter(param: Any) -> list[Any]:
 def _may_read_global(function: Any, name: str, value: Any, syntax: Syntax) -> bool:
     """For a name that the function also assigns. Triton reads a global first, if it is of a kind that it allows."""
     if triton_kind(function) != "JITFunction":
-        return name in syntax.defaults_read or name in function.fn.__code__.co_names or "Lambda" in syntax.kinds
+        return name in syntax.defaults_read or _names_global(function.fn.__code__, name)
     lenient = getattr(
         getattr(sys.modules.get("triton.knobs"), "compilation", None), "allow_non_constexpr_globals", False
     )
@@ -257,6 +236,12 @@ def _may_read_global(function: Any, name: str, value: Any, syntax: Syntax) -> bo
         or getattr(value, "__triton_builtin__", False)
         or str(getattr(value, "__module__", "")).startswith(_LANGUAGE)
     )
+
+
+def _names_global(code: types.CodeType, name: str) -> bool:
+    """A comprehension, lambda or inner function has code of its own."""
+    inner = (each for each in code.co_consts if type(each) is types.CodeType)
+    return name in code.co_names or any(_names_global(each, name) for each in inner)
 
 
 def _used_whole(chain: Attributes, syntax: Syntax) -> bool:
@@ -273,15 +258,17 @@ def _is_as_shipped(attribute: str, bound: Any) -> bool:
 def _own_name(value: Any) -> str | None:
     """`module:name` of a function or class of Triton's language, or of `math`."""
     plain = value.fn if triton_kind(value) in ("JITFunction", "ConstexprFunction") else value
-    # A wrapper copies __module__ from what it wraps, but not its globals.
-    module = (
-        plain.__globals__.get("__name__") if type(plain) is types.FunctionType else getattr(plain, "__module__", "")
-    )
-    name = getattr(plain, "__name__", None)
-    if not (isinstance(module, str) and isinstance(name, str)):
+    name, link = getattr(plain, "__name__", None), plain
+    if not isinstance(name, str):
         return None
-    if not (module.startswith(_LANGUAGE) or module in _PURE or f"{module}:{name}" in _PURE):
-        return None
+    # A wrapper copies __module__ but not globals. It may be Triton's around a program's function, or the reverse.
+    while link is not None:
+        if not isinstance(link, types.FunctionType | types.BuiltinFunctionType | type):
+            return None
+        module = str(link.__globals__.get("__name__") if type(link) is types.FunctionType else link.__module__)
+        if not (module.startswith(_LANGUAGE) or module in _PURE or f"{module}:{name}" in _PURE):
+            return None
+        link = getattr(link, "__wrapped__", None)
     # The public name first: the module that defines an object moves between releases.
     is_public = getattr(sys.modules["triton.language"], name, None) is value
     return f"{'triton.language' if is_public else plain.__module__}:{name}"

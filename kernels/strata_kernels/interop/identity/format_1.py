@@ -16,7 +16,7 @@ from typing import Any
 
 from strata_kernels.format.signature import NotAValueError, canonical, encode_constant, reference_to, triton_kind
 from strata_kernels.interop.identity import Identity
-from strata_kernels.interop.identity.syntax import Attributes, Syntax
+from strata_kernels.interop.identity.syntax import Attributes, Syntax, read_syntax
 from strata_kernels.interop.launches import unwrap
 from strata_kernels.interop.settings import DOT_PRECISION
 
@@ -52,7 +52,7 @@ class _Walk:
         kind = triton_kind(function)
         plain = inspect.unwrap(function.fn if kind else function)
         source = function.src if kind else _without_decorators(plain)
-        syntax = Syntax(source)
+        syntax = read_syntax(source)
         self.has_dot |= syntax.has_dot
         unit: dict[str, Any] = {"name": plain.__name__, "kind": kind or "function", "source": syntax.text}
         unit["defaults_read"] = sorted(syntax.defaults_read)

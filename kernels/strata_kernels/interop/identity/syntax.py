@@ -1,6 +1,7 @@
 """Reads a function's source. The text that it gives is hashed into wheels, so it must never change."""
 
 import ast
+import functools
 from typing import Any
 
 Attributes = dict[str, "Attributes"]  # the attribute chains read from one name
@@ -13,13 +14,14 @@ class Syntax:
     def __init__(self, source: str) -> None:
         self.read: Attributes = {}
         self.assigned: set[str] = set()
-        self.arguments: set[str] = set()
+        self.arguments: set[str] = set()  # of inner functions and lambdas too
         self.attributes: set[str] = set()
         self.kinds: set[str] = set()  # of its nodes
         self.whole: set[int] = set()  # ids of the chains in `read` whose own value is used, and not only an attribute
         self._parts: list[str] = []
         function: Any = ast.parse(source).body[0]
         self._visit(function)
+        self.parameters = {argument.arg for argument in function.args.args}
         defaults = filter(None, [*function.args.defaults, *function.args.kw_defaults])
         self.defaults_read = {node.id for value in defaults for node in ast.walk(value) if type(node) is ast.Name}
         self.text = " ".join(self._parts)
@@ -71,6 +73,9 @@ class Syntax:
                 self._parts.append(f"{field}=")
                 self._visit(value)
         self._parts.append(")")
+
+
+read_syntax = functools.lru_cache(maxsize=512)(Syntax)  # kernels share helpers, and are identified more than once
 
 
 def _is_inert(parent: ast.AST, node: Any) -> bool:

@@ -43,6 +43,7 @@ class Descriptor:
 class ExpandingLaunch:
     def __init__(self, selection: Selection, variant: Variant, plan: _launcher.LaunchPlan) -> None:
         self._selection, self._variant, self._settings, self._plan = selection, variant, variant.settings, plan
+        self._ctas = variant.options["num_ctas"]
         self._maps: dict[tuple[Any, ...], list[Any]] = {}
         self._ranks = [
             (name, descriptor_rank(leaf)) for name, spec in variant.signature.items() for leaf in leaves(spec)
@@ -62,7 +63,7 @@ class ExpandingLaunch:
             else:
                 values += self._expand(name, rank, value, None)
         if self._variant.scratch[0]:
-            values.append(self._scratch(math.prod(grid) * self._settings["num_ctas"] * self._variant.scratch[0]))
+            values.append(self._scratch(math.prod(grid) * self._ctas * self._variant.scratch[0]))
         self._plan.launch(grid, tuple(values))
 
     def _remembered(self, name: str, rank: int, descriptor: Any, encoding: dict[str, Any]) -> list[Any]:

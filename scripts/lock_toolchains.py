@@ -11,7 +11,8 @@ from pathlib import Path
 
 import rattler
 
-from strata_matrix import CUDAS, LOCKED_TRITONS, PLATFORMS, Platform
+from strata_matrix import CELLS, CUDAS, LOCKED_TRITONS, PLATFORMS, Platform
+from strata_matrix.bugs import fixed_ptxas
 
 LOCKS = Path(__file__).parents[1] / "matrix/strata_matrix/locks"
 PYTHON = "3.12"
@@ -41,10 +42,19 @@ def solve_conda(specs: list[str], platform: Platform) -> list[dict[str, str]]:
     ]
     subdirs = [rattler.Subdir(platform.conda_subdir), rattler.Subdir("noarch")]
     records = asyncio.run(rattler.solve(["conda-forge"], specs, platforms=subdirs, virtual_packages=system))
-    return [
-        {"file": f"{record.subdir}/{record.file_name}", "sha256": (record.sha256 or b"").hex()}
-        for record in sorted(records, key=lambda record: record.name.normalized)
-    ]
+    return [pin_of(record) for record in sorted(records, key=lambda record: record.name.normalized)]
+
+
+def pin_of(record: rattler.RepoDataRecord) -> dict[str, str]:
+    return {"file": f"{record.subdir}/{record.file_name}", "sha256": (record.sha256 or b"").hex()}
+
+
+def solve_ptxas(version: str, platform: Platform) -> list[dict[str, str]]:
+    """ptxas needs none of what its package depends on."""
+    query = rattler.Gateway().query(
+        ["conda-forge"], [rattler.Subdir(platform.conda_subdir)], [f"cuda-nvcc-tools={version}"], recursive=False
+    )
+    return [pin_of(max((record for found in asyncio.run(query) for record in found), key=lambda each: each.version))]
 
 
 def solve_triton(version: str, python: str, platform: Platform) -> list[dict[str, str]]:
@@ -66,6 +76,7 @@ def main() -> None:
     for platform in PLATFORMS.values():
         file = LOCKS / f"{platform.name}.json"
         solvers = {name: partial(solve_conda, specs) for name, specs in conda_specs(platform).items()}
+        solvers |= {f"ptxas-{each}": partial(solve_ptxas, str(each)) for each in map(fixed_ptxas, CELLS) if each}
         for version in LOCKED_TRITONS:
             solvers[f"triton-{version}"] = partial(solve_triton, version, PYTHON)
             for python in OTHER_PYTHONS:

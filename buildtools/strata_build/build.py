@@ -166,7 +166,7 @@ def _noting_work(task: Callable[[], Outcome]) -> tuple[Outcome, Ending]:
 def _pack(project: Project, cell: Cell, plan: Plan, outcomes: list[Outcome], tools: Tools) -> Wheel:
     rows = [row for outcome in outcomes for row in outcome.rows]
     libraries = [row for row in rows if isinstance(row, Library)]
-    made_by = cell_toolchain(cell, plan.tritons)
+    made_by = cell_toolchain(cell, (triton for outcome in outcomes for triton in outcome.tritons))
     manifest = write_manifest(
         project.name,
         project.version,

@@ -39,6 +39,8 @@ class Version(NamedTuple):
 
 
 class Platform(NamedTuple):
+    """A host that wheels are built for."""
+
     name: str
     wheel_tag: str
     conda_subdir: str
@@ -47,6 +49,8 @@ class Platform(NamedTuple):
 
 
 class Cuda(NamedTuple):
+    """A CUDA release of the matrix."""
+
     version: Version
 
     @property
@@ -68,6 +72,8 @@ class Cuda(NamedTuple):
 
 
 class Arch(NamedTuple):
+    """A GPU architecture, with its limits and features."""
+
     number: int
     family: str
     shared_limit: int  # bytes a block, as enforced: a P100's driver reports more
@@ -77,7 +83,7 @@ class Arch(NamedTuple):
     platform: str
     triton_target: str
     ptx: Version  # what Triton is asked to emit; the lower it is, the more drivers can replay it
-    matmul_triton: str | None  # an older Triton, where only that one uses the tensor cores
+    matmul_triton: str | None  # an older Triton, where only that one's back end can use the tensor cores
     card: str  # a typical card, whose name and SM count answer device queries when there is no GPU
     sm_count: int
     features: frozenset[str]
@@ -147,10 +153,12 @@ CELLS = tuple(Cell(arch, cuda) for arch in ARCHS for cuda in CUDAS if not why_no
 
 
 def arch_for(number: int) -> Arch | None:
+    """The arch with this compute capability, such as 75, or None if the matrix lacks it."""
     return next((arch for arch in ARCHS if arch.number == number), None)
 
 
 def find_cell(name: str) -> Cell | None:
+    """The cell with this name, such as "sm75-cu12", or None if there is none."""
     return next((cell for cell in CELLS if cell.name == name), None)
 
 

@@ -8,6 +8,7 @@ from strata_build.compiling.triton.jobs import LocalWorkers, TritonRunner
 from strata_build.execution.processes import DEFAULT_TIME_LIMIT, Children
 from strata_build.store import Store
 from strata_build.store.folders import store_folder
+from strata_build.toolchains.tritons import Triton
 from strata_kernels.format.entries import LeftOut, Library, Variant
 
 
@@ -38,3 +39,4 @@ class Outcome:
     files: dict[str, bytes] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     failure: str | None = None
+    tritons: frozenset[Triton] = frozenset()  # those that made the files

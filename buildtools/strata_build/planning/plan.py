@@ -12,7 +12,6 @@ from strata_build.project import CudaLibrary, Project
 from strata_build.project.model import MAX_VARIANTS, combinations
 from strata_build.project.recordings import Launch
 from strata_build.project.tuning import Winner
-from strata_build.toolchains.tritons import Triton
 from strata_kernels.format.entries import KernelEntry, tuning_id
 from strata_kernels.format.signature import canonical
 from strata_matrix import KNOWN_RELEASES, Arch, Version
@@ -24,10 +23,6 @@ class Plan:
     requests: tuple[Request, ...]
     libraries: tuple[tuple[CudaLibrary, dict[str, Any]], ...]
     warnings: tuple[str, ...]
-
-    @property
-    def tritons(self) -> set[Triton]:
-        return {candidate.kernel.triton for request in self.requests for candidate in request.candidates}
 
 
 def plan_arch(

@@ -11,6 +11,9 @@ from pathlib import Path
 from strata_build.errors import InputError
 from strata_build.toolchains.components import Component
 from strata_matrix import Cell, Platform, Version
+from strata_matrix.bugs import fixed_ptxas
+
+_TOOLS = "cuda-nvcc-tools"  # the package that holds nvcc and ptxas
 
 
 def clean_env() -> dict[str, str]:
@@ -67,6 +70,15 @@ class CudaToolchain:
     release: str  # as nvcc prints it: 12.9.86
     identity: str
     own_home: Path | None = None
+    later_ptxas: Component | None = None  # in place of CUDA's own, which has a bug on the cell's arch
+
+    @property
+    def ptxas_release(self) -> str:
+        return self.later_ptxas.version_of(_TOOLS) if self.later_ptxas else self.release
+
+    @property
+    def ptxas_version(self) -> Version:
+        return Version.parse(self.ptxas_release.rpartition(".")[0])
 
     @property
     def host(self) -> HostCompiler:
@@ -81,10 +93,20 @@ class CudaToolchain:
         return clean_env()
 
     def tool(self, name: str) -> Path:
-        return self.home / "bin" / name
+        return (self.later_ptxas.install() if self.later_ptxas and name == "ptxas" else self.home) / "bin" / name
 
-    def nvcc_command(self) -> list[str]:
-        return [str(self.tool("nvcc")), "-ccbin", str(self.host.tool("g++"))]
+    def nvcc_command(self, scratch: Path | None = None) -> list[str]:
+        """With a folder to write in, nvcc too calls the later ptxas."""
+        nvcc = self.tool("nvcc")
+        if self.later_ptxas and scratch:
+            # nvcc takes its tools' folders from the profile beside it, and the last one added comes first.
+            profile = nvcc.with_suffix(".profile").read_text(encoding="utf-8").replace("$(_HERE_)", str(nvcc.parent))
+            (folder := scratch / "tools").mkdir()
+            (folder / "nvcc.profile").write_text(f"{profile}\nPATH += {folder}:\n", encoding="utf-8")
+            for name in ("nvcc", "ptxas"):
+                (folder / name).symlink_to(self.tool(name))
+            nvcc = folder / "nvcc"
+        return [str(nvcc), "-ccbin", str(self.host.tool("g++"))]
 
     def target_folder(self, library: str | None = None) -> Path:
         """The folder with `include` and `lib`, of CUDA itself or of a library that is locked apart from it."""
@@ -97,7 +119,7 @@ def cuda_toolchain(cell: Cell) -> CudaToolchain:
     """The cell's locked CUDA, or the user's own where STRATA_BUILD_CUDA12_HOME or its twin names one."""
     variable = f"STRATA_BUILD_CUDA{cell.cuda.major}_HOME"
     if not (home := os.environ.get(variable)):
-        return _locked_cuda(cell.cuda.version, cell.platform)
+        return _locked_cuda(cell)
     own = _own_cuda(variable, Path(home).expanduser().absolute(), cell)
     if own.version.major != cell.cuda.major or own.version < cell.arch.first_cuda:
         raise InputError(
@@ -108,9 +130,11 @@ def cuda_toolchain(cell: Cell) -> CudaToolchain:
 
 
 @functools.cache
-def _locked_cuda(version: Version, platform: Platform) -> CudaToolchain:
-    locked = Component(f"cuda-{version}", platform)
-    return CudaToolchain(platform, version, version, locked.version_of("cuda-nvcc-tools"), locked.identity)
+def _locked_cuda(cell: Cell) -> CudaToolchain:
+    version, locked = cell.cuda.version, Component(f"cuda-{cell.cuda.version}", cell.platform)
+    ptxas = Component(f"ptxas-{later}", cell.platform) if (later := fixed_ptxas(cell)) else None
+    identity = f"{locked.identity}, {ptxas.identity}" if ptxas else locked.identity
+    return CudaToolchain(cell.platform, version, version, locked.version_of(_TOOLS), identity, later_ptxas=ptxas)
 
 
 @functools.cache

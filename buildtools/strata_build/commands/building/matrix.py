@@ -6,6 +6,7 @@ from pathlib import Path
 
 from strata_build.commands import cuda_major, read_archs
 from strata_matrix import ARCHS, CUDAS, CURRENT_TRITON, Cell, cells_for, why_no_cell
+from strata_matrix.bugs import fixed_ptxas
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +35,7 @@ def run(args: argparse.Namespace) -> int:
             "driver_floor": str(cell.driver_floor),
             "shared_limit": cell.arch.shared_limit,
             "triton": [version for version in (cell.arch.matmul_triton, CURRENT_TRITON) if version],
+            "ptxas": str(fixed_ptxas(cell) or cell.cuda.version),
         }
         for cell in pairs
         if cell.name not in absent

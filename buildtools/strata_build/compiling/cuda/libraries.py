@@ -7,6 +7,7 @@ from strata_build.compiling import gates
 from strata_build.compiling.cuda.objects import INCLUDE, Workspace, compile_object
 from strata_build.compiling.ptx import uses_tensor_cores
 from strata_build.compiling.tools import Outcome, Tools
+from strata_build.compiling.triton.lowering import BY_HAND
 from strata_build.execution.processes import CompileError
 from strata_build.project import CudaLibrary
 from strata_build.store import Entry, digest, key_of
@@ -15,6 +16,7 @@ from strata_kernels.audit.inspection import why_too_large, why_wrong_target
 from strata_kernels.binary import read_binary, undefined_symbols
 from strata_kernels.format.entries import Library, label
 from strata_matrix import Cell, Version, newest_ptx, ptx_driver_floor
+from strata_matrix.bugs import bugs_of
 
 _PRELOAD = Path(__file__).with_name("preload.cpp")
 # The C++ runtime is linked in, since the locked compiler's is newer than a manylinux_2_28 system's.
@@ -61,6 +63,12 @@ def build_library(library: CudaLibrary, defines: dict[str, Any], folder: Path, c
             f"calls {symbol}, which came with cudart {floor}, and torch may pin an older one. "
             f'Avoid it, or set min-cuda = "{floor}" so that such users get a clear error'
         )
+    for bug in bugs_of("ptxas", toolchain.ptxas_version, arch):
+        if any(bug.lowering in entry.facts["exposed_to"] for entry in objects):
+            problem = (
+                f"has code that ptxas {toolchain.ptxas_release} may miscompile: {bug.effect}. That is fixed in ptxas "
+                f'{bug.fixed_in}. Set min-cuda = "{bug.fixed_in.major}.0", or {BY_HAND[bug.lowering]}'
+            )
     sonames = [soname for soname in linked.facts["needed"] if not soname.startswith(gates.SYSTEM_LIBRARIES)]
     nvidia = [soname for soname in sonames if cell.cuda.library_of(soname)]
     if len(sonames) - len(nvidia) > len(library.packaged_libraries):
@@ -77,7 +85,7 @@ def build_library(library: CudaLibrary, defines: dict[str, Any], folder: Path, c
         file=f"libraries/lib{library.name}-{sha256[:16]}.so",
         sha256=sha256,
         target=target,
-        compiler=f"nvcc {toolchain.release}",
+        compiler=f"nvcc {toolchain.release}" + f", ptxas {toolchain.ptxas_release}" * bool(toolchain.later_ptxas),
         driver_floor=str(cell.driver_floor),
         ptx_driver_floor=str(ptx_driver_floor(newest_ptx(toolchain.version))),
         cudart_floor=str(floor),

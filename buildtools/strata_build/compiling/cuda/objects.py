@@ -18,6 +18,7 @@ from strata_build.compiling.gates import first_arch_with
 from strata_build.compiling.ptx import opcodes
 from strata_build.compiling.ptxas import check_whole, read_resources
 from strata_build.compiling.tools import Tools
+from strata_build.compiling.triton.lowering import exposed_to
 from strata_build.execution.processes import CompileError
 from strata_build.store import Entry, digest, key_of
 from strata_build.store.folders import toolchains_folder
@@ -73,14 +74,33 @@ def compile_object(workspace: Workspace, source: str, flags: list[str], tools: T
         toolchain, is_cuda = workspace.toolchain, source.endswith(".cu")
         includes = [f"-I{link}" for link in workspace.links]
         includes += [flag for folder in workspace.nvidia_folders() for flag in ("-isystem", str(folder / "include"))]
-        if is_cuda:
-            # Otherwise the names of anonymous namespaces would hash the source's real path.
-            stable_name = f"--orig_src_path_name={re.sub(r'[^A-Za-z0-9_./]', '_', source)}"
-            command = [*toolchain.nvcc_command(), "-Xcudafe", stable_name, "-Xptxas=-v", "--keep", "--keep-dir=kept"]
-        else:
-            command = [str(toolchain.host.tool("gcc" if source.endswith(".c") else "g++"))]
-        command += [*flags, *includes, "-include", "macros.h", "-MD", "-MF", "read.d", "-c", source, "-o", "object.o"]
         with workspace.open() as work:
+            if is_cuda:
+                # Otherwise the names of anonymous namespaces would hash the source's real path.
+                stable_name = f"--orig_src_path_name={re.sub(r'[^A-Za-z0-9_./]', '_', source)}"
+                command = [
+                    *toolchain.nvcc_command(work),
+                    "-Xcudafe",
+                    stable_name,
+                    "-Xptxas=-v",
+                    "--keep",
+                    "--keep-dir=kept",
+                ]
+            else:
+                command = [str(toolchain.host.tool("gcc" if source.endswith(".c") else "g++"))]
+            command += [
+                *flags,
+                *includes,
+                "-include",
+                "macros.h",
+                "-MD",
+                "-MF",
+                "read.d",
+                "-c",
+                source,
+                "-o",
+                "object.o",
+            ]
             (work / "kept").mkdir()
             status, report = tools.children.run(command, cwd=work, env=toolchain.env)
             if status:
@@ -88,14 +108,14 @@ def compile_object(workspace: Workspace, source: str, flags: list[str], tools: T
             for cubin in work.glob("kept/*.cubin"):
                 check_whole(cubin)
             every = _dependencies((work / "read.d").read_text(encoding="utf-8"))
-            found = {code for ptx in work.glob("kept/*.ptx") for code in opcodes(ptx.read_text(encoding="utf-8"))}
+            ptx = "".join(file.read_text(encoding="utf-8") for file in work.glob("kept/*.ptx"))
             data = (work / "object.o").read_bytes()
         # The locked toolchains' own headers, and macros.h, are in the key already.
         locked = (f"{toolchains_folder()}/", f"{toolchains_folder().resolve()}/", f"{work}/")
         read = sorted(path for path in every if "/" in path and not path.startswith(locked))
         names = sorted({part for path in every for part in Path(path).parts[-2:]} - {*workspace.links})
         facts = {"read": read, "names": names, "fingerprint": workspace.fingerprint(read, names)}
-        return Entry(facts | read_resources(report) | {"opcodes": sorted(found)}, data)
+        return Entry(facts | read_resources(report) | {"opcodes": opcodes(ptx), "exposed_to": exposed_to(ptx)}, data)
 
     def is_current(entry: Entry) -> bool:
         return bool(entry.facts["fingerprint"] == workspace.fingerprint(entry.facts["read"], entry.facts["names"]))

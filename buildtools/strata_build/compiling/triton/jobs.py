@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from strata_build.compiling.ptx import opcodes
 from strata_build.compiling.ptxas import assemble
 from strata_build.execution.job_servers import JobServer
 from strata_build.execution.processes import Children
@@ -27,6 +26,7 @@ class TritonJob:
     is_gluon: bool
     options: dict[str, Any]
     settings: dict[str, str]
+    lowerings: tuple[str, ...]
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -41,6 +41,7 @@ class TritonRunner(Protocol):
     def run(self, job: TritonJob) -> Entry:
         """The PTX with the compiler's figures, or an entry whose facts hold an "error" that would happen again.
 
+        Where a lowering has "handed_over" the kernel, the entry holds IR for another back end in place of PTX.
         Raises CompileError for a failure that might not: the time limit, or too little memory.
         """
 
@@ -66,10 +67,8 @@ class LocalWorkers:
             answer = worker.run(job.inputs)
         finally:
             self._idle[job.triton].append(worker) if worker.is_alive else worker.close()
-        if "error" in answer:
-            return Entry(answer)
-        ptx = answer.pop("ptx")
-        return Entry(answer | {"opcodes": opcodes(ptx)}, ptx.encode())
+        code = answer.pop("code", "")
+        return Entry(answer, code.encode())
 
     def assemble(self, ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain) -> Entry:
         return assemble(ptx, target, flags, toolchain, self._children)

@@ -3,34 +3,22 @@
 import importlib
 import os
 import re
-import tempfile
 import types
 from typing import Any
 
 import triton
-from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import make_backend
 from triton.runtime.driver import driver
 
+from strata_build.compiling.triton.lowering import LOWERINGS
+from strata_build.compiling.triton.lowering.model import UnknownFormError
+from strata_build.compiling.triton.lowering.pipeline import Pipeline
 from strata_build.execution.forking import Channel
 
 METADATA = ("name", "num_warps", "shared", "tmem_size", "global_scratch_size", "global_scratch_align")
 _FIRST_WITH_PADDING, _FIRST_WITH_ROUNDING = (3, 5), (3, 7)
 RELEASE = tuple(map(int, triton.__version__.split(".")[:2]))
-
-
-def parse_module(text: str, backend: Any) -> Any:
-    context = ir.context()
-    ir.load_dialects(context)
-    backend.load_dialects(context)
-    # Triton parses only files. A path under /proc leaves nothing behind if the job is killed.
-    with tempfile.TemporaryFile() as file:
-        file.write(text.encode())
-        file.flush()
-        module = ir.parse_mlir_module(f"/proc/self/fd/{file.fileno()}", context)
-    module.context = context
-    return module
 
 
 def stages_of(backend: Any, options: Any, *, is_gluon: bool) -> dict[str, Any]:
@@ -47,26 +35,47 @@ def compile_job(job: dict[str, Any]) -> dict[str, Any]:
     os.environ.update(job["settings"])
     backend = make_backend(target)
     options = backend.parse_options(job["options"] | {"ptx_version": job["ptx_version"]})
-    module, metadata = parse_module(job["ir"], backend), {"target": target, **vars(options)}
-    narrow_dot = False
-    for name, stage in stages_of(backend, options, is_gluon=job["is_gluon"]).items():
-        module = stage(module, metadata)
-        if name == "ttir":
-            narrow_dot = bool(re.search(r"tt\.dot\b.*tensor<[\dx]+x(b?f16|i8|f8)", str(module)))
-        # With Volta's matrix instructions, Triton 3.2 gives a tile that is transposed in shared memory the wrong swizzle.
-        if name == "ttgir" and "versionMajor = 1" in str(module) and re.search(r"tt\.trans\b.*memdesc", str(module)):
-            raise ValueError("it would miscompile a tl.trans that feeds a tl.dot; load that tile transposed")
-    return {name: metadata.get(name) or 0 for name in METADATA} | {
-        "ptx": module,
-        "narrow_dot": narrow_dot,
-        "hidden_parameters": sum(f"{kind}_scratch_size" in metadata for kind in ("global", "profile")),
-        "profile_scratch_size": metadata.get("profile_scratch_size") or 0,
-        "descriptors": metadata.get("tensordesc_meta") or [],
+    pipeline = Pipeline(backend, [LOWERINGS[name] for name in job["lowerings"]])
+    stages, metadata = stages_of(backend, options, is_gluon=job["is_gluon"]), {"target": target, **vars(options)}
+    facts = {
         "descriptor_flags": (RELEASE >= _FIRST_WITH_PADDING) + (RELEASE >= _FIRST_WITH_ROUNDING),
-        "triton": triton.__version__,
-        "lowerings": [],
+        "lowerings": pipeline.applied,
     }
+
+    module = pipeline.parse(job["ir"])
+    if "ttir" in stages:
+        module = stages["ttir"](module, metadata)
+        if lowered := pipeline.lower("ttir", module):
+            module = stages["ttir"](pipeline.parse(lowered), metadata)
+    facts["narrow_dot"] = bool(re.search(r"tt\.dot\b.*tensor<[\dx]+x(b?f16|i8|f8)", str(module)))
+    if handed := pipeline.lower("handover", module):
+        return facts | {"code": handed, "handed_over": True}
+    module = pipeline.make_ttgir(lambda module: stages["ttgir"](module, metadata), module)
+    # With Volta's matrix instructions, Triton 3.2 gives a tile that is transposed in shared memory the wrong swizzle.
+    if "versionMajor = 1" in (text := str(module)) and re.search(r"tt\.trans\b.*memdesc", text):
+        raise UnknownFormError(
+            "has a tl.trans that feeds a tl.dot, which Triton 3.2 would miscompile. Load that tile transposed"
+        )
+    ptx = stages["ptx"](stages["llir"](module, metadata), metadata)
+    return (
+        facts
+        | {name: metadata.get(name) or 0 for name in METADATA}
+        | {
+            "code": ptx,
+            "handed_over": False,
+            "hidden_parameters": sum(f"{kind}_scratch_size" in metadata for kind in ("global", "profile")),
+            "profile_scratch_size": metadata.get("profile_scratch_size") or 0,
+            "descriptors": metadata.get("tensordesc_meta") or [],
+        }
+    )
+
+
+def _answer(job: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return compile_job(job)
+    except UnknownFormError as error:
+        return {"unknown_form": str(error)}
 
 
 def main() -> None:
-    Channel().serve(compile_job)
+    Channel().serve(_answer)

@@ -1,0 +1,55 @@
+"""What a lowering is, and what it may ask of the compiler."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+# Where a lowering runs:
+#   "ttir"      after Triton's first stage, which has inlined the kernel's helpers
+#   "handover"  after those, and then the arch's older back end takes the IR over
+#   "layouts"   inside the second stage: each tensor has a layout, and no product has its instructions yet
+#   "ptx"       after the last stage, in the build's own process, so that cells can share a compile
+Stage = Literal["ttir", "handover", "layouts", "ptx"]
+
+
+class UnknownFormError(Exception):
+    """The code has a form that a lowering was not written for. The message completes a sentence that starts "it"."""
+
+
+class Compiler(Protocol):
+    """The back end that is at work, over IR as text."""
+
+    def choose_product_instructions(self, ir: str) -> str: ...
+
+
+class Rewritten(NamedTuple):
+    text: str
+    # How far a float output may differ from the unlowered kernel's, over that output's largest magnitude.
+    bound: float = 0.0
+
+
+@dataclass(frozen=True)
+class Lowering:
+    name: str
+    effect: str  # on results, in one sentence
+    stage: Stage
+    concerns: str  # a pattern. Where the front end's IR lacks it, the lowering is not even tried
+    # Takes the code, and with IR a Compiler too. Gives None for code that it has no reason to change, and raises
+    # UnknownFormError rather than guess.
+    rewrite: Callable[..., Rewritten | None]
+    has: frozenset[str] = frozenset()  # it serves an arch with all of these features
+    lacks: frozenset[str] = frozenset()  # and none of these
+    optional: bool = False  # without it the kernel is still right, and only slower
+
+    def serves(self, features: frozenset[str]) -> bool:
+        return self.has <= features and not self.lacks & features
+
+
+def apply(lowerings: Iterable[Lowering], text: str, *compiler: Compiler) -> tuple[str, list[dict[str, Any]]]:
+    """The new code, and the lowerings that changed it, as a manifest lists them."""
+    applied = []
+    for lowering in lowerings:
+        if rewritten := lowering.rewrite(text, *compiler):
+            text = rewritten.text
+            applied.append({"name": lowering.name, "effect": lowering.effect, "bound": rewritten.bound})
+    return text, applied

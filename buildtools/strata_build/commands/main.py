@@ -12,7 +12,7 @@ from strata_matrix import MatrixError
 
 _GROUPS = {
     "building": ("matrix", "init", "wheel", "runtime", "prune"),
-    "running": ("record", "tune"),
+    "running": ("record", "tune", "verify"),
     "releasing": ("report", "check-set", "index"),
 }
 COMMANDS = {name: f"{group}.{name.replace('-', '_')}" for group, names in _GROUPS.items() for name in names}

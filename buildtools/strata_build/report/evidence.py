@@ -1,5 +1,6 @@
 """The levels that test runs wrote. A level counts only for the wheel that was tested."""
 
+import contextlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 from strata_build.errors import InputError
 from strata_build.project.text import read_text
 from strata_build.release.wheel_files import WheelFile
+from strata_build.store.files import write_atomically
 
 # Of several runs of one wheel the last in this order stands, so no pass hides a failure.
 LEVELS = ("untested", "inspected", "interpreted", "replayed", "native", "failed")
@@ -36,6 +38,19 @@ def _read_run(path: Path) -> Run:
         ):
             return Run(path, cell, kernels, document.get("wheel_sha256"))
     raise InputError(f"{path} is not an evidence file of format 1. Run the tests again, or remove it.")
+
+
+def write_run(wheel: WheelFile, name: str, kernels: dict[str, str]) -> Path:
+    """Writes where `report` looks by default. What `verify` found for an earlier build of the cell is removed."""
+    folder, stem = wheel.path.parent / "evidence", f"{wheel.name}-{wheel.version}"
+    for earlier in folder.glob(f"{stem}-verify-*.json"):
+        with contextlib.suppress(InputError, OSError):  # `report` says what is wrong with such a file
+            if _read_run(earlier).wheel_sha256 != wheel.sha256:
+                earlier.unlink()
+    document = {"format": 1, "cell": str(wheel.cell), "wheel_sha256": wheel.sha256, "kernels": kernels}
+    path = folder / f"{stem}-{name}.json"
+    write_atomically({path: f"{json.dumps(document, indent=2)}\n".encode()})
+    return path
 
 
 def levels_for(wheel: WheelFile, runs: Sequence[Run]) -> tuple[dict[str, str], list[str]]:

@@ -1,5 +1,8 @@
 # Builds one wheel for each cell of strata.toml, and checks them as a set. The artifact "wheels" is ready to publish:
 # upload the cells first, then the main wheel that pins them.
+#
+# To compare the wheels with plain Triton too, set two repository variables: GPU_RUNNER, the label of a runner with a
+# GPU, and VERIFY_COMMAND, a workload such as "python workload.py". That GPU replays the wheels of older archs.
 name: Kernels
 
 on:
@@ -56,8 +59,35 @@ jobs:
           name: cell-${{ matrix.cell }}
           path: dist/*.whl
 
-  check:
+  verify:
     needs: build
+    # A fork's code stays off your own runner.
+    if: vars.GPU_RUNNER != '' && !github.event.pull_request.head.repo.fork
+    runs-on: ${{ vars.GPU_RUNNER }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+        with:
+          python-version: "3.12"
+      - run: xargs pip install <<< "$REQUIREMENTS"
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: cell-*
+          merge-multiple: true
+          path: dist
+      - run: xargs nox -s verify -- <<< "$VERIFY_COMMAND"
+        env:
+          VERIFY_COMMAND: ${{ vars.VERIFY_COMMAND }}
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: evidence
+          path: dist/evidence
+
+  check:
+    needs: [build, verify]
+    if: ${{ !failure() && !cancelled() }}
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
@@ -72,6 +102,11 @@ jobs:
           pattern: cell-*
           merge-multiple: true
           path: dist
+      - if: needs.verify.result == 'success'
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: evidence
+          path: dist/evidence
       - run: nox -s check -- --summary "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:

@@ -12,6 +12,8 @@ from typing import Any
 from strata_build.errors import InputError
 from strata_build.execution.lending import lend_packages
 
+# The other variables of ours would activate or replay something besides what the hook does.
+_PASSED_ON = ("STRATA_KERNELS_ALLOW_UNKNOWN", "STRATA_KERNELS_SM_COUNT")
 _SITE = """\
 import importlib.machinery, importlib.util, json, os, sys
 
@@ -42,6 +44,10 @@ def run_workload(
     lent = lend_packages(work)
     (lent / "sitecustomize.py").write_text(_SITE, encoding="utf-8")
     (lent / "hook.json").write_text(json.dumps([hook, settings]), encoding="utf-8")
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("STRATA_KERNELS_")}
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _PASSED_ON or not name.startswith("STRATA_KERNELS_")
+    }
     path = os.pathsep.join(filter(None, [str(lent), os.environ.get("PYTHONPATH")]))
     return subprocess.run(command, env={**inherited, **env, "PYTHONPATH": path}, stdout=sys.__stderr__).returncode

@@ -1,16 +1,15 @@
 """The tuner, inside each process of a workload. It times the cache's own images on the workload's own arguments."""
 
-import json
 import statistics
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import strata_kernels
-from strata_kernels import Cache, StrataError, Trial
-from strata_kernels.format.manifest import Manifest
+from strata_build.workloads.hooks import append_row, cache_of
+from strata_build.workloads.memory import SavedMemory
+from strata_kernels import StrataError, Trial
 from strata_kernels.format.signature import canonical, leaves
-from strata_kernels.runtime.discovery import Installed
 from strata_kernels.runtime.matching import generality
 from strata_kernels.runtime.selection import Selection
 
@@ -20,10 +19,10 @@ _SHAPES_TIMED = 8  # for each variant and key
 
 
 def install(cell_folder: str, timings: str) -> None:
-    manifest = Manifest(cell_folder)
-    only = Installed(manifest.project, (manifest,), {}, None)
-    strata_kernels.provide(Cache(manifest.project, installed=only, on_choice=Timer(timings)))
-    strata_kernels.activate(manifest.project, on_miss="warn")
+    cache = cache_of(cell_folder)
+    cache.on_choice = Timer(timings)
+    strata_kernels.provide(cache)
+    strata_kernels.activate(cache.installed.project, on_miss="warn")
 
 
 class Timer:
@@ -50,20 +49,11 @@ class Timer:
             return
         shapes.add(shape)
 
-        tensors = [getattr(leaf, "base", leaf) for leaf in leaves(values)]
-        storages = {t.untyped_storage().data_ptr(): t.untyped_storage() for t in tensors if isinstance(t, torch.Tensor)}
-        saved = [(storage, storage.clone()) for storage in storages.values()]
-
-        def restore() -> None:
-            """A kernel may add to its outputs, or count in them."""
-            for storage, copy in saved:
-                storage.copy_(copy)
-
+        restore = SavedMemory(values).restore  # a kernel may add to its outputs, or count in them
         with torch.cuda.device(selection.device.ordinal):
             times = [[trial.variant.config, _microseconds(trial.launch, restore)] for trial in trials]
         restore()
-        with open(self.file, "ab", buffering=0) as file:
-            file.write(f"{json.dumps(row | {'gpu': selection.device.name, 'times': times})}\n".encode())
+        append_row(self.file, row | {"gpu": selection.device.name, "times": times})
 
 
 def _microseconds(launch: Callable[[], Any], restore: Callable[[], None]) -> float:

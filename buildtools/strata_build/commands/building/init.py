@@ -67,6 +67,8 @@ def run(args: argparse.Namespace) -> int:
     if has_triton:
         print(f"  strata-build record --arch {archs[0]} --out launches.jsonl -- python WORKLOAD.py")
     print(f"  strata-build wheel . --arch {archs[0]}")
+    if has_triton:
+        print(f"  strata-build verify --arch {archs[0]} -- python WORKLOAD.py   (on a GPU)")
     return 0
 
 

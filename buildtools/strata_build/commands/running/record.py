@@ -1,4 +1,4 @@
-"""RecordedRun a workload, and write down every Triton launch that it makes."""
+"""Run a workload, and write down every Triton launch that it makes."""
 
 import argparse
 import json

@@ -1,19 +1,17 @@
 """Time every config that fits on this GPU, and write the winners to a file."""
 
 import argparse
+import contextlib
 import json
 import os
 import tempfile
-import zipfile
 from collections import defaultdict
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from strata_build.errors import BuildError, InputError
-from strata_kernels import DriverError
 from strata_kernels.format.entries import label, show_values, tuning_id
-from strata_kernels.format.manifest import FILE_NAME, Manifest
 from strata_kernels.format.signature import canonical
 from strata_kernels.runtime import driver
 
@@ -31,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from strata_build.commands.running.cells import cell_wheel_at, first_gpu, unpacked
     from strata_build.project.tuning import format_winners, read_winners
     from strata_build.store.files import write_atomically
     from strata_build.workloads import check_command, run_workload
@@ -39,15 +38,13 @@ def run(args: argparse.Namespace) -> int:
     kept = read_winners([args.out] if args.out.exists() else [])
     if os.environ.get("STRATA_KERNELS_AS"):
         raise InputError("Only native timings count as tuning. Unset STRATA_KERNELS_AS, and tune on the card itself.")
-    try:
-        gpu = driver.device(0)
-    except (DriverError, ImportError) as error:
-        raise BuildError(f"Tuning needs a GPU. {error}") from None
-    with tempfile.TemporaryDirectory(prefix="strata-") as name:
+    gpu = first_gpu("Tuning")
+    with tempfile.TemporaryDirectory(prefix="strata-") as name, contextlib.ExitStack() as stack:
         work = Path(name)
-        manifest = _unpack(args.wheel or _build(args.project, gpu, work), work)
-        if manifest.cell.arch.number != gpu.number:
-            raise InputError(f"The wheel is for {manifest.cell.arch}, and {gpu} is not. Only native timings count.")
+        cell, wheel = cell_wheel_at(args.wheel or _build(args.project, gpu, work))
+        if cell.arch.number != gpu.number:
+            raise InputError(f"The wheel is for {cell.arch}, and {gpu} is not. Only native timings count.")
+        manifest = stack.enter_context(unpacked(wheel))
         timings = work / "timings.jsonl"
         timings.touch()
         settings = {"cell_folder": manifest.folder, "timings": str(timings)}
@@ -74,23 +71,14 @@ def run(args: argparse.Namespace) -> int:
 
 def _build(folder: Path, gpu: driver.Device, work: Path) -> Path:
     from strata_build.build import build_wheels
+    from strata_build.commands.running.cells import why_not_here
     from strata_build.project import read_project
 
     project = replace(read_project(folder), all_configs=True, tuning=())
     cells = [cell for cell in project.cells if cell.arch.number == gpu.number]
-    if not (loadable := [cell for cell in cells if cell.driver_floor <= driver.driver_version()]):
+    if not (loadable := [cell for cell in cells if not why_not_here(cell, gpu)]):
         raise project.error("cache.archs", f"no cell is for {gpu} with this driver. Tune on a card that has one.")
     return build_wheels(project, loadable[-1:], work / "dist").wheels[0]
-
-
-def _unpack(wheel: Path, work: Path) -> Manifest:
-    try:
-        with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(work / "cell")
-        (found,) = work.glob(f"cell/*/*/*/{FILE_NAME}")
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
-        raise InputError(f"{wheel} is not a cell's wheel ({error}). Name one whose name holds the arch.") from None
-    return Manifest(found.parent)
 
 
 def _winners(arch: str, rows: list[dict[str, Any]]) -> "list[Winner]":

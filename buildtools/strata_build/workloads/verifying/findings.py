@@ -1,0 +1,50 @@
+"""What `verify` found for each launch, and what that makes of a cell's wheel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from strata_kernels.format.manifest import Manifest
+
+Result = Literal["identical", "close", "differs", "missed", "left out", "skipped", "failed"]
+_FAILURES = ("differs", "missed", "failed")
+
+
+@dataclass(frozen=True)
+class RunFinding:
+    result: Result
+    detail: str = ""
+    kernel: str | None = None  # None for a miss, and for what concerns the whole wheel or workload
+    variant: str | None = None
+    reference: str | None = None  # the arch that plain Triton compiled for
+    difference: float = 0.0  # the largest in a float output, as a fraction of that output's largest magnitude
+    allowed: float = 0.0  # in the same terms, besides one step of the output's own type
+
+    @property
+    def compared(self) -> bool:
+        return self.result in ("identical", "close", "differs")
+
+    @property
+    def is_failure(self) -> bool:
+        return self.result in _FAILURES
+
+
+@dataclass(frozen=True)
+class CellVerdict:
+    findings: list[RunFinding]
+    levels: dict[str, str]  # the evidence level of each kernel that earned one
+    not_compared: list[str]  # the wheel's other kernels and its CUDA libraries
+
+    @classmethod
+    def of(cls, manifest: Manifest, findings: Sequence[RunFinding], *, replayed: bool) -> "CellVerdict":
+        levels = {
+            each.kernel: "replayed" if replayed else "native" for each in findings if each.kernel and each.compared
+        }
+        levels |= {each.kernel: "failed" for each in findings if each.kernel and each.is_failure}
+        held = {each.kernel for each in manifest.variants()}
+        held |= {each.name for each in manifest.libraries() if not each.left_out}
+        return cls(list(findings), dict(sorted(levels.items())), sorted(held - levels.keys()))
+
+    @property
+    def ok(self) -> bool:
+        return not any(finding.is_failure for finding in self.findings)

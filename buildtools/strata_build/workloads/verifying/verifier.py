@@ -1,0 +1,192 @@
+"""The verifier, inside each process of a workload. It stands between each launch and the wheel's image."""
+
+import functools
+import re
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+import strata_kernels
+from strata_build.workloads.hooks import append_row, cache_of
+from strata_build.workloads.memory import place_of, tensor_of
+from strata_build.workloads.verifying.findings import RunFinding
+from strata_build.workloads.verifying.tolerance import tolerance_for
+from strata_kernels import StrataError, UnsupportedError
+from strata_kernels.format.entries import Variant
+from strata_kernels.format.signature import leaves
+from strata_kernels.interop.front_end.values import decode_constant, resolve
+from strata_kernels.interop.launches import unwrap
+from strata_kernels.interop.plain_triton import NoReferenceError, PlainKernel
+from strata_kernels.runtime.launching.observers import as_function
+from strata_kernels.runtime.loading import Launcher
+from strata_kernels.runtime.selection import Selection
+
+if TYPE_CHECKING:
+    from strata_build.workloads.verifying.comparison import Comparison
+
+# For each variant. With one cap for both, a seed or a step count would use it up before a second shape came.
+_SHAPES, _SCALARS_FOR_A_SHAPE = 16, 4
+
+
+def install(cell_folder: str, findings: str, import_paths: list[str]) -> None:
+    cache = cache_of(cell_folder)
+    cache.observer = Verifier(findings, import_paths)
+    strata_kernels.provide(cache)
+    strata_kernels.activate(cache.installed.project, on_miss="compile")
+
+
+class Verifier:
+    """Appends a line to its file for each launch that it compares, and for each reason why it cannot."""
+
+    def __init__(self, file: str, import_paths: list[str]) -> None:
+        self.import_paths, self.lock = import_paths, threading.RLock()
+        self._file = file
+        self._noted: set[RunFinding] = set()
+        self._launches: defaultdict[tuple[str, str], dict[str, set[str]]] = defaultdict(dict)
+
+    def served(self, selection: Selection, variant: Variant, launcher: Launcher, function: Any) -> Launcher:
+        return _CheckedLaunch(self, selection, variant, launcher, function)
+
+    def missed(self, error: StrataError) -> None:
+        self.note(RunFinding("left out" if isinstance(error, UnsupportedError) else "missed", str(error)))
+
+    def note(self, finding: RunFinding) -> None:
+        if finding.compared or finding not in self._noted:
+            self._noted.add(finding)
+            append_row(self._file, asdict(finding))
+
+    def is_due(self, variant: Variant, grid: Any, bound: dict[str, Any]) -> bool:
+        """Whether a launch is unlike those compared so far, and within the caps."""
+        given = leaves(list(bound.values()))
+        tensors = [tensor for leaf in given if (tensor := tensor_of(leaf)) is not None]
+        places = [place_of(tensor) for tensor in tensors]
+        shape = str([(tensor.shape, tensor.stride(), places.index(place_of(tensor))) for tensor in tensors])
+        scalars = str([grid, *(leaf for leaf in given if isinstance(leaf, int | float))])
+        shapes = self._launches[variant.label, variant.sha256]
+        seen = shapes.setdefault(shape, set()) if shape in shapes or len(shapes) < _SHAPES else None
+        if seen is not None and scalars in seen:
+            return False
+        if seen is None or len(seen) >= _SCALARS_FOR_A_SHAPE:
+            limits = f"{_SHAPES} shapes of a variant, and {_SCALARS_FOR_A_SHAPE} sets of scalars for each"
+            self.note(RunFinding("skipped", f"only the first {limits}, are compared", variant.kernel))
+            return False
+        seen.add(scalars)
+        return True
+
+
+class _CheckedLaunch:
+    """Takes the place of one variant's launcher."""
+
+    def __init__(
+        self, verifier: Verifier, selection: Selection, variant: Variant, launcher: Launcher, function: Any
+    ) -> None:
+        self._verifier, self._selection, self._variant, self._function = verifier, selection, variant, function
+        self._from_wheel = as_function(launcher, variant)
+        self._about = RunFinding("skipped", kernel=variant.kernel, variant=variant.label)
+
+    def __call__(self, grid: Any, bound: dict[str, Any]) -> None:
+        # Restoring memory would undo what another thread's launch wrote meanwhile.
+        with self._verifier.lock:
+            if reason := self._why_not(bound):
+                self._verifier.note(replace(self._about, detail=reason))
+            else:
+                sizes = tuple(grid(self._variant.settings | bound) if callable(grid) else grid)
+                if self._verifier.is_due(self._variant, sizes, bound) and self._compare(grid, bound):
+                    return
+            self._from_wheel(grid, bound)
+
+    def _why_not(self, bound: dict[str, Any]) -> str | None:
+        torch = sys.modules.get("torch")
+        pointers = [leaf for leaf in leaves(list(bound.values())) if hasattr(leaf, "data_ptr")]
+        if not torch or any(tensor_of(leaf) is None for leaf in pointers):
+            return "only the memory of torch tensors can be saved"
+        if torch.cuda.is_current_stream_capturing():
+            return "a launch cannot be compared while a CUDA graph is captured"
+        return None
+
+    def _compare(self, grid: Any, bound: dict[str, Any]) -> bool:
+        """Whether the launch was run."""
+        from strata_build.workloads.verifying.comparison import compare_runs
+
+        try:
+            plain, values = self._plain, self._plain_values(bound)
+            reference = plain.compile(values)
+        except NoReferenceError as error:
+            self._verifier.note(replace(self._about, detail=error.cause))
+            return False
+        if reference.makes_pointers:
+            self._verifier.note(
+                replace(self._about, detail="it takes addresses as integers, whose memory cannot be saved")
+            )
+            return False
+        about = replace(self._about, reference=f"sm{reference.arch}")
+        tolerance = tolerance_for(self._variant, self._ptx, reference, replayed=self._selection.replayed)
+        from_wheel = functools.partial(self._finish, "the wheel's image", lambda: self._from_wheel(grid, bound))
+        through_triton = functools.partial(self._finish, "plain Triton's code", lambda: plain.launch(grid, values))
+        self._synchronize()  # other streams may still be writing
+        comparison = compare_runs(bound, from_wheel, through_triton, tolerance)
+        self._synchronize()
+        self._verifier.note(_judge(about, comparison, expects_repeats=not tolerance.unordered))
+        return True
+
+    def _finish(self, whose: str, launch: Callable[[], None]) -> None:
+        """A fault on the GPU would otherwise surface later, under some other kernel's name."""
+        self._synchronize()
+        try:
+            launch()
+            self._synchronize()
+        except Exception as error:
+            cause = str(error).partition("\n")[0]
+            self._verifier.note(replace(self._about, result="failed", detail=f"{whose} did not run: {cause}"))
+            raise
+
+    def _synchronize(self) -> None:
+        sys.modules["torch"].cuda.synchronize(self._selection.device.ordinal)
+
+    @functools.cached_property
+    def _ptx(self) -> str:
+        return self._selection.manifest.read(self._variant.ptx, self._variant.ptx_sha256).decode()
+
+    @functools.cached_property
+    def _plain(self) -> PlainKernel:
+        version = int("".join(re.findall(r"\.version (\d+)\.(\d)", self._ptx)[0]))
+        by_name = self._function is None
+        function, declared = (self._import_function(), self._variant.signature) if by_name else (self._function, {})
+        return PlainKernel(function, self._selection.cell.arch, self._selection.device, version, declared)
+
+    def _import_function(self) -> Any:
+        entry = self._selection.manifest.kernel(self._variant.kernel)
+        assert entry
+        sys.path += [path for path in self._verifier.import_paths if path not in sys.path]
+        try:
+            return unwrap(resolve(entry.function))
+        except (ImportError, AttributeError) as error:
+            raise NoReferenceError(
+                f"its source, {entry.function}, cannot be imported ({error}). Use --project, or set PYTHONPATH"
+            ) from None
+
+    def _plain_values(self, bound: dict[str, Any]) -> dict[str, Any]:
+        """A launch by name leaves its config to the wheel. Any other is passed on as the program made it."""
+        if self._function is not None:
+            return bound
+        settings = self._variant.constants | self._variant.config
+        values = {name: bound[name] for name in self._variant.signature}
+        return {name: decode_constant(value) for name, value in settings.items()} | values
+
+
+def _judge(about: RunFinding, comparison: "Comparison", *, expects_repeats: bool) -> RunFinding:
+    if not comparison.wrote:
+        return replace(about, detail="it changed no memory, so there was nothing to compare")
+    if not comparison.gaps:
+        return replace(about, result="identical")
+    widest = max(comparison.gaps, key=lambda gap: gap.fraction)
+    about = replace(about, difference=widest.fraction, allowed=widest.allowed)
+    if problems := [gap.problem for gap in comparison.gaps if gap.problem]:
+        if expects_repeats and not comparison.repeats:
+            problems.append("Two runs of plain Triton differ too, so the kernel may have a race.")
+        return replace(about, result="differs", detail=" ".join(problems))
+    permuted = ", ".join(gap.name for gap in comparison.gaps if gap.permuted)
+    return replace(about, result="close", detail=permuted and f"{permuted} held the same values in another order")

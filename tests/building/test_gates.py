@@ -1,7 +1,5 @@
 import json
 
-import pytest
-
 from strata_kernels.audit.inspection import inspect_cell, why_too_large
 from strata_matrix import arch_for
 from support.sources import COPY, COPY_TOML, PRODUCT, product_toml
@@ -38,32 +36,6 @@ def test_a_config_that_spills_loses_to_one_that_does_not(project):
     (variant,) = project.built("sm80").variants()
     assert (variant.config["maxnreg"], variant.registers) == (64, 64)
     assert f"spills {variant.spills} bytes per thread" in project.warnings
-
-
-@pytest.mark.parametrize("arch", ["sm70", "sm75"])
-def test_old_cards_get_their_tensor_cores_from_the_old_triton(project, arch):
-    manifest = project.write(product_toml(SMALL), kernels_py=PRODUCT).built(arch)
-    (variant,) = manifest.variants()
-    assert (variant.tensor_cores, variant.compiler, variant.hidden_parameters) == (
-        True,
-        "triton 3.2.0, ptxas 12.9.86",
-        0,
-    )
-    assert inspect_cell(manifest.folder) == []
-
-
-def test_bf16_on_turing_falls_to_the_current_triton_and_says_so(project):
-    (variant,) = project.write(product_toml(SMALL, "bf16"), kernels_py=PRODUCT).built("sm75").variants()
-    assert (variant.tensor_cores, variant.compiler[:10]) == (False, "triton 3.9")
-    assert "product uses no tensor cores on sm75" in project.warnings
-    project.write(product_toml(SMALL, "bf16", 'requires = [{ instruction = "mma" }]'))
-    assert "has no `mma` instruction" in project.refused("sm75", 1)
-
-
-def test_a_transpose_that_the_old_triton_gets_wrong_on_volta_is_kept_from_it(project):
-    project.write(product_toml(SMALL), kernels_py=PRODUCT.replace("tl.dot(a, b,", "tl.dot(a, tl.trans(b),"))
-    assert project.built("sm70").variants()[0].compiler.startswith("triton 3.9")
-    assert "miscompile" in project.warnings
 
 
 def test_a_compiler_that_aborts_costs_one_variant(project):
@@ -118,7 +90,7 @@ def test_the_manifest_is_plain_json_with_each_variants_figures(project):
         document = json.load(file)
     special, general = document["variants"]
     assert (document["format"], special["target"], special["driver_floor"], special["spills"]) == (
-        1,
+        2,
         "sm_120a",
         "13.0",
         0,

@@ -19,7 +19,6 @@ from strata_kernels.ops._numerics.kernel import (
     dot,
     dot_rows,
     power_of_two,
-    relaid,
     shift_to_fp16_top,
     store_rounded,
     widen,
@@ -109,7 +108,6 @@ def _attend(
     BD: tl.constexpr,
     DOT: tl.constexpr,
     PREFETCH: tl.constexpr,
-    RELAYOUT: tl.constexpr,
     MASKED: tl.constexpr,
 ):
     """Fold keys [first, stop) into the running state. `queries` is the Q tile, or pointers to its first BD columns."""
@@ -124,13 +122,13 @@ def _attend(
             ks = k_next if PREFETCH else _load(k, k_stride, start, stop, BN, BD, MASKED)
             if RESCALED:
                 ks, k_factor = _to_fp16(ks)
-            scores = relaid(dot_rows(queries, ks, scores, DOT, RELAYOUT), RELAYOUT)
+            scores = dot_rows(queries, ks, scores, DOT)
             if RESCALED:
                 scores *= (k_factor * (1.0 / HEADROOM))[None, :]
         else:
             for column in range(0, HEAD_DIM, BD):
                 ks = _load(k + column, k_stride, start, stop, BN, BD, MASKED)
-                scores = dot_rows(tl.load(queries + column), ks, scores, DOT, RELAYOUT)
+                scores = dot_rows(tl.load(queries + column), ks, scores, DOT)
         if PREFETCH:
             k_next = _load(k, k_stride, start + BN, stop, BN, BD, True)
 
@@ -149,10 +147,7 @@ def _attend(
             decay = old_unit * inverse
         if DOT != "fp32":
             weights = weights.to(vs.dtype)
-        if RELAYOUT:
-            total = total * decay[:, None] + relaid(tl.dot(weights, vs), RELAYOUT)
-        else:
-            total = dot(weights, vs, total * decay[:, None], DOT)
+        total = dot(weights, vs, total * decay[:, None], DOT)
         if PREFETCH:
             v_next = _load(v, v_stride, start + BN, stop, BN, HEAD_DIM, True)
     return total, top, mass, unit
@@ -192,7 +187,6 @@ def attention(
     DOT: tl.constexpr,
     BD: tl.constexpr = 0,
     PREFETCH: tl.constexpr = False,
-    RELAYOUT: tl.constexpr = False,
 ):
     """A program folds one split of the keys into BM rows. Position i sees the keys up to i + diagonal.
 
@@ -234,12 +228,12 @@ def attention(
         plain_stop = first + tl.maximum(seen_by_all - first, 0) // BN * BN
         total, top, mass, unit = _attend(
             total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride,
-            first, plain_stop, last_visible, BN, SLICE, DOT, PREFETCH, RELAYOUT, False,
+            first, plain_stop, last_visible, BN, SLICE, DOT, PREFETCH, False,
         )  # fmt: skip
         first = plain_stop
     total, top, mass, unit = _attend(
         total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride,
-        first, stop, last_visible, BN, SLICE, DOT, PREFETCH, RELAYOUT, True,
+        first, stop, last_visible, BN, SLICE, DOT, PREFETCH, True,
     )  # fmt: skip
 
     live = rows < q_len * group

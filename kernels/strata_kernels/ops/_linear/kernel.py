@@ -8,7 +8,6 @@ from strata_kernels.ops._numerics.kernel import (
     as_stored,
     dot_rows,
     power_of_two,
-    relaid,
     rows_of,
     shift_into_fp16,
     store_product,
@@ -54,7 +53,6 @@ def _product(
     w_factor,
     DOT: tl.constexpr,
     PREFETCH: tl.constexpr,
-    RELAYOUT: tl.constexpr,
 ):
     """The sum over K, and the largest magnitudes among the weights that had to be converted to fp16."""
     BK: tl.constexpr = x_tile.shape[1]
@@ -74,9 +72,9 @@ def _product(
         if DOT == "fp16" and ws.dtype == tl.int16:
             wide = widen(ws)
             peak = tl.maximum(peak, tl.abs(wide))
-            total = dot_rows(xs, (wide * w_factor).to(tl.float16), total, DOT, RELAYOUT)
+            total = dot_rows(xs, (wide * w_factor).to(tl.float16), total, DOT)
         else:
-            total = dot_rows(xs, ws, total, DOT, RELAYOUT)
+            total = dot_rows(xs, ws, total, DOT)
     return total, peak
 
 
@@ -102,7 +100,6 @@ def linear(
     BK: tl.constexpr,
     DOT: tl.constexpr,
     PREFETCH: tl.constexpr = False,
-    RELAYOUT: tl.constexpr = False,
 ):
     """A program computes one BM x BN tile. A stride is the distance between rows, a step that between columns.
 
@@ -118,15 +115,14 @@ def linear(
     x_tile = x_base + rows[:, None] * x_stride + depth[None, :] * x_step
     w_tile = as_stored(weight, DOT) + w_rows[:, None] * w_stride + depth[None, :] * w_step
 
-    total, peak = _product(x_tile, w_tile, x_live, x_step, w_step, K, 1.0, DOT, PREFETCH, RELAYOUT)
+    total, peak = _product(x_tile, w_tile, x_live, x_step, w_step, K, 1.0, DOT, PREFETCH)
     if STAGED:
         # Weights nearly always fit fp16, so they are converted on trust, and a tile that held others starts again.
         w_shifts = shift_into_fp16(tl.max(peak, 1))
         if tl.max(tl.abs(w_shifts)) != 0:
             total, peak = _product(
-                x_tile, w_tile, x_live, x_step, w_step, K, power_of_two(-w_shifts)[:, None], DOT, False, RELAYOUT
+                x_tile, w_tile, x_live, x_step, w_step, K, power_of_two(-w_shifts)[:, None], DOT, False
             )
-    total = relaid(total, RELAYOUT)
     if STAGED:
         total = unshift(total, tl.load(x_shifts + rows, mask=x_live, other=0), w_shifts)
     store_product(

@@ -6,9 +6,8 @@ A kernel's `DOT` constant, set by its config, says what the arch multiplies in:
     "fp16"    fp16, on tensor cores that lack bf16: bf16 is scaled into fp16's range and converted
     "fp32"    fp32 multiply-adds
 
-Where it is not "native", bf16 travels as int16 bits, because the Triton that uses those tensor cores has no bf16 there.
-Two more constants work around that Triton. PREFETCH loads the next tiles into registers during each product, where it
-does not pipeline loads itself. RELAYOUT is for Volta: see `relaid`.
+Where it is not "native", bf16 travels as int16 bits, because the back end that uses Volta's tensor cores has no bf16.
+PREFETCH loads the next tiles into registers during each product, on archs where Triton does not pipeline loads itself.
 """
 
 import triton
@@ -52,7 +51,7 @@ def dot(a, b, total, DOT: tl.constexpr):
 
 
 @triton.jit
-def dot_rows(a, b, total, DOT: tl.constexpr, RELAYOUT: tl.constexpr):
+def dot_rows(a, b, total, DOT: tl.constexpr):
     """total + a @ b.T, in fp32."""
     if DOT == "fp32" and a.shape[0] == 1:
         # For one row, passing b through shared memory, as `tl.dot` does, costs far more than the product.
@@ -62,20 +61,8 @@ def dot_rows(a, b, total, DOT: tl.constexpr, RELAYOUT: tl.constexpr):
         # memory, without which all lanes read the same bank, and the product takes twice as long.
         total = dot(a, tl.sum(tl.trans(widen(b))[None, :, :], 0), total, DOT)
     else:
-        total = dot(a, relaid(tl.trans(b), RELAYOUT), total, DOT)
+        total = dot(a, tl.trans(b), total, DOT)
     return total
-
-
-@triton.jit
-def relaid(values, RELAYOUT: tl.constexpr):
-    """The same values, and if RELAYOUT is set, in plain registers: a join takes nothing else.
-
-    That avoids two faults of Triton on Volta. It aborts on a row or column operation in the tensor cores' layout, and
-    it multiplies wrongly, with no error, by an operand that it has transposed in shared memory.
-    """
-    if RELAYOUT:
-        values, _ = tl.split(tl.join(values, values))
-    return values
 
 
 @triton.jit

@@ -12,7 +12,6 @@ from strata_kernels.ops._numerics.kernel import (
     as_stored,
     dot_rows,
     power_of_two,
-    relaid,
     rows_of,
     store_product,
     tile_of,
@@ -85,7 +84,6 @@ def nvfp4_linear(
     BK: tl.constexpr,
     DOT: tl.constexpr,
     PREFETCH: tl.constexpr = False,
-    RELAYOUT: tl.constexpr = False,
 ):
     """A program computes one BM x BN tile. BATCH, `x` and `x_shifts` are as in `linear`."""
     STAGED: tl.constexpr = DOT == "fp16" and x.dtype.element_ty == tl.bfloat16
@@ -114,10 +112,10 @@ def nvfp4_linear(
         ws = _decode(blocks, scales)
         if DOT == "native":
             ws = ws.to(xs.dtype)
-        total = dot_rows(xs, ws, total, DOT, RELAYOUT)
+        total = dot_rows(xs, ws, total, DOT)
 
     scale = tl.load(tensor_scale, mask=has_tensor_scale != 0, other=fixed_scale)
-    total = relaid(total, RELAYOUT) * (scale * DECODED_UNIT)
+    total = total * (scale * DECODED_UNIT)
     if STAGED:
         total *= power_of_two(tl.load(x_shifts + rows, mask=x_live, other=0))[:, None]
     store_product(

@@ -7,62 +7,48 @@ Turing's. Every other pass, and every other product, goes as Triton compiles it 
 
 import re
 
+from strata_build.compiling.triton.lowering.ir import TENSOR, Module, Operation
 from strata_build.compiling.triton.lowering.model import Compiler, Lowering, Rewritten, UnknownFormError
-from strata_build.compiling.triton.lowering.products import (
-    TENSOR,
-    VALUE,
-    MatrixProduct,
-    element_of,
-    find_products,
-    reordering_bound,
-)
+from strata_build.compiling.triton.lowering.products import Product, find_products, reordering_bound
 
 _TARGET = re.compile(r'ttg\.target = "cuda:\d+"')
 _AMPERE_TARGET = 'ttg.target = "cuda:80"'
 _LAYOUT = "#ttg.nvidia_mma<{"
 _AMPERE_LAYOUT, _TURING_LAYOUT = (f"{_LAYOUT}versionMajor = 2, versionMinor = {minor}," for minor in (0, 1))
-_HIDDEN = re.compile(
-    rf"^ *({VALUE}) = builtin\.unrealized_conversion_cast (.*) : (.*) to {TENSOR} \{{product = (\d+) : i64\}}$",
-    re.MULTILINE,
-)
+_HIDDEN = "builtin.unrealized_conversion_cast"  # no pass looks into it
+_TURINGS = (["f16", "f16", "f32"], ["f16", "f16", "f16"])
 
 
 def _rewrite(ir: str, compiler: Compiler) -> Rewritten | None:
-    products = find_products(ir)
-    others = [product for product in products if not _is_turings(product)]
+    module = Module(ir)
+    products = find_products(module)
+    others = [product for product in products if product.kind == "dot_scaled" or product.elements not in _TURINGS]
     if len(others) == len(products):
         return None
     if len(targets := _TARGET.findall(ir)) != 1 or _LAYOUT in ir:
         raise UnknownFormError("has tensor-core layouts already, or does not name one target")
+    bound = reordering_bound(module)
 
-    text = _TARGET.sub(_AMPERE_TARGET, ir)
-    for index, product in enumerate(others):
-        text = text.replace(f"{product.line}\n", f"{_hide(product, index)}\n", 1)
-    text = compiler.choose_product_instructions(text)
+    for index, (operation, operands, types) in enumerate(others):
+        cast = f"{_HIDDEN} {', '.join(operands)} : {', '.join(types)} to {types[-1]}"
+        operation.replace_with(f"{operation.results[0]} = {cast} {{product = {index} : i64}}")
+    text = compiler.choose_product_instructions(_TARGET.sub(_AMPERE_TARGET, str(module)))
     if not text.count(_LAYOUT) == text.count(_AMPERE_LAYOUT) > 0 or text.count(_AMPERE_TARGET) != 1:
         raise UnknownFormError("was given no tensor-core layout, or one of an unknown form")
-    text = text.replace(_AMPERE_LAYOUT, _TURING_LAYOUT).replace(_AMPERE_TARGET, targets[0])
-    text = _HIDDEN.sub(lambda cast: _reveal(others[int(cast[4])], cast), text)
-    if "unrealized_conversion_cast" in text or len(find_products(text)) != len(products):
+    module = Module(text.replace(_AMPERE_LAYOUT, _TURING_LAYOUT).replace(_AMPERE_TARGET, targets[0]))
+    for operation in module.walk():
+        if operation.name == _HIDDEN and (index_text := re.search(r"product = (\d+)", operation.line)):
+            _reveal(others[int(index_text[1])], operation)
+    if len(find_products(module)) != len(products):
         raise UnknownFormError("lost a product while its layouts were chosen")
-    return Rewritten(text, reordering_bound(ir))
+    return Rewritten(str(module), bound)
 
 
-def _is_turings(product: MatrixProduct) -> bool:
-    elements = list(map(element_of, product.types))
-    return not product.scaled and elements in (["f16", "f16", "f32"], ["f16", "f16", "f16"])
-
-
-def _hide(product: MatrixProduct, index: int) -> str:
-    """As an op that no pass looks into."""
-    cast = f"builtin.unrealized_conversion_cast {', '.join(product.operands)} : {', '.join(product.types)}"
-    return f"{product.result} = {cast} to {product.types[-1]} {{product = {index} : i64}}"
-
-
-def _reveal(product: MatrixProduct, cast: re.Match[str]) -> str:
+def _reveal(product: Product, cast: Operation) -> None:
     """The product again, with the new names that printing gave to its values and layouts."""
-    values, types = iter([cast[1], *re.findall(VALUE, cast[2])]), iter(re.findall(TENSOR, cast[3]))
-    return re.sub(TENSOR, lambda _: next(types), re.sub(VALUE, lambda _: next(values), product.line))
+    values, types = iter([*cast.results, *cast.operands]), iter(re.findall(TENSOR, cast.line))
+    line = re.sub(r"%\w+(#\d+)?", lambda _: next(values), product.operation.line)
+    cast.replace_with(re.sub(TENSOR, lambda _: next(types), line))
 
 
 TURING_PRODUCTS = Lowering(

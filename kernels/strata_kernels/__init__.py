@@ -7,7 +7,6 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from strata_kernels._moved import OldNames
 from strata_kernels.errors import (
     CacheError,
     DriverError,
@@ -60,7 +59,20 @@ _LAZY = {
 }
 _caches: dict[tuple[str, str | None], "Cache"] = {}
 _provided: dict[str, "Cache"] = {}
-sys.meta_path.append(OldNames())
+
+
+class _OldNames:
+    """Goes last on sys.meta_path, so it hears only of modules that have no file. The table is read only then."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        if not name.startswith(("strata_kernels.", "strata_build.")):
+            return None
+        from strata_kernels._moved import find_moved
+
+        return find_moved(name)
+
+
+sys.meta_path.append(_OldNames())
 
 
 def load(project: str, *, version: str | None = None) -> "Cache":

@@ -80,14 +80,13 @@ RENAMED = {
 }
 
 
-class OldNames:
-    """A finder and loader. It goes last on sys.meta_path, so it hears only of modules that have no file."""
+def find_moved(name: str) -> ModuleSpec | None:
+    if name not in MOVED:
+        return None
+    return ModuleSpec(name, _Loader(), is_package=not MOVED[name])  # type: ignore[arg-type]
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in MOVED:
-            return None
-        return ModuleSpec(name, self, is_package=not MOVED[name])  # type: ignore[arg-type]
 
+class _Loader:
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 

@@ -1,6 +1,7 @@
 """What exists: GPU archs, CUDA releases, the cells that they make, and what runs where."""
 
-from strata_matrix.arch_list import parse_archs
+from typing import TYPE_CHECKING, Any
+
 from strata_matrix.cells import (
     ARCHS,
     CELLS,
@@ -21,6 +22,19 @@ from strata_matrix.cells import (
     why_no_cell,
 )
 from strata_matrix.targets import Target, driver_branch, newest_ptx, parse_driver, ptx_driver_floor
+
+if TYPE_CHECKING:
+    from strata_matrix.arch_list import parse_archs
+else:
+
+    def __getattr__(name: str) -> Any:
+        """A launch parses no arch list, and starts sooner without the parser."""
+        if name != "parse_archs":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from strata_matrix.arch_list import parse_archs
+
+        return parse_archs
+
 
 __all__ = [
     "ARCHS",

@@ -38,7 +38,6 @@ def activate(project: str, on_miss: str = "warn", *, record_misses: str | os.Pat
     if on_miss not in POLICIES:
         raise StrataError(f"on_miss is {on_miss!r}. Choose one of: {', '.join(POLICIES)}.")
     cache = strata_kernels.load(project)
-    from strata_kernels.activation.misses import Misses
     from strata_kernels.activation.server import Server
 
     if on_miss == "error" and not (cache.installed.manifests or cache.installed.unreadable):
@@ -46,9 +45,8 @@ def activate(project: str, on_miss: str = "warn", *, record_misses: str | os.Pat
             f"No wheel of {project} is installed. Install the one for your arch, which is sm75 in this example.",
             command=f'pip install "{project}[sm75]"',
         )
-    misses = Misses(on_miss, os.path.abspath(record_misses) if record_misses else None)
     _server = _server or Server()
-    _server.add(cache, misses)
+    _server.add(cache, on_miss, os.path.abspath(record_misses) if record_misses else None)
 
 
 def deactivate() -> None:

@@ -1,11 +1,11 @@
 """Serves a kernel under `triton.autotune`: the config is one that the cache holds, and nothing is benchmarked."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 from strata_kernels.activation.serving import Found, Refusal, ServedKernel, make_dispatcher
 from strata_kernels.errors import CacheError, MissError, StrataError
-from strata_kernels.format.entries import Variant, tuning_id
+from strata_kernels.format.entries import tuning_id
 from strata_kernels.interop.capture import (
     describe_autotuned,
     look_at_config,
@@ -17,19 +17,15 @@ from strata_kernels.interop.capture import (
 )
 from strata_kernels.interop.device_queries import truthfully
 from strata_kernels.interop.launches import diverted
-from strata_kernels.runtime.cache import Cache
 from strata_kernels.runtime.loading import check_devices
 from strata_kernels.runtime.matching import generality
-from strata_kernels.runtime.selection import Selection
 
 
-class Held(NamedTuple):
+class Held:
     """One of the autotuner's configs, and the variant that serves it."""
 
-    config: Any
-    cache: Cache
-    selection: Selection
-    variant: Variant
+    def __init__(self, config: Any, found: Found) -> None:
+        self.config, (self.cache, self.selection, self.variant) = config, found
 
 
 class _Choice:
@@ -46,7 +42,7 @@ class ServedAutotuner:
         self._dispatcher = make_dispatcher(served.kernel, list(tuner.keys), lambda bound, device: _Choice(device))
 
     def run(self, grid: Any, args: tuple[Any, ...], given: dict[str, Any]) -> Any:
-        choice = self._dispatcher.look_up(packed(self.served.kernel, args) if self.served.packs_rest else args, given)
+        choice = self._dispatcher.look_up(packed(self.served.kernel, args) if self.served.has_rest else args, given)
         kwargs = dict(given, grid=grid, warmup=False)
         if not choice.made:
             choice.config = self._decide(args, kwargs, choice.device)
@@ -91,7 +87,7 @@ class ServedAutotuner:
 
         configs, explain = pruned_configs(tuner, args, kwargs), False
         results = [(config, look_at_config(tuner, config, args, kwargs, look)) for config in configs]
-        held = [Held(config, *found) for config, found in results if not isinstance(found, StrataError)]
+        held = [Held(config, found) for config, found in results if not isinstance(found, StrataError)]
         if not held:
             explain = True
             errors = [look_at_config(tuner, config, args, kwargs, look) for config in configs]

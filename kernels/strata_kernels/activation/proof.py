@@ -5,8 +5,7 @@ from typing import Any
 from strata_kernels.format.entries import Variant, same
 from strata_kernels.format.signature import canonical, passed_objects
 from strata_kernels.interop.device_queries import on_device
-from strata_kernels.interop.identity import Identity, identify
-from strata_kernels.interop.identity.watching import Watched
+from strata_kernels.interop.identity import Identity, Watched, identify
 from strata_kernels.interop.settings import Settings, relevant_settings, watch_settings
 from strata_kernels.runtime import log_detail
 from strata_kernels.runtime.matching import Call

@@ -1,18 +1,17 @@
 """Finds the variant that serves a launch of one jitted function."""
 
 import copy
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from strata_kernels import _launcher
-from strata_kernels.activation.misses import Misses
 from strata_kernels.activation.proof import Prover, edited
 from strata_kernels.errors import CacheError, MissError, StrataError, UnsupportedError
 from strata_kernels.format.entries import APART, OPTIONS, KernelEntry, Variant
 from strata_kernels.format.signature import MISSING, reference_to
-from strata_kernels.interop.capture import bind, describe_launch, options_apart, packed, packs_rest, rest_of
 from strata_kernels.interop.device_queries import truthfully
-from strata_kernels.interop.launches import Interceptor
+from strata_kernels.interop.launches import Interceptor, rest_of
 from strata_kernels.interop.settings import current_settings, is_debugged, split_settings
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.cache import Cache
@@ -20,14 +19,26 @@ from strata_kernels.runtime.loading import Launcher, check_devices, make_launche
 from strata_kernels.runtime.matching import Call, choose_variant, matching_variants
 from strata_kernels.runtime.selection import Selection
 
+if TYPE_CHECKING:
+    from strata_kernels.activation.misses import Misses
+
 Found = tuple[Cache, Selection, Variant]
 
 
 class Active:
     """What one call of `activate` leaves in force."""
 
-    def __init__(self, caches: tuple[Cache, ...], misses: Misses, interceptor: Interceptor) -> None:
-        self.caches, self.misses, self.interceptor = caches, misses, interceptor
+    def __init__(
+        self, caches: tuple[Cache, ...], on_miss: str, recording: str | None, interceptor: Interceptor
+    ) -> None:
+        self.caches, self.interceptor = caches, interceptor
+        self._on_miss, self._recording = on_miss, recording
+
+    @functools.cached_property
+    def misses(self) -> "Misses":
+        from strata_kernels.activation.misses import Misses
+
+        return Misses(self._on_miss, self._recording)
 
     def miss(self, error: StrataError, describe: Callable[[], dict[str, Any]], device: int) -> bool:
         """Whether Triton may compile the launch."""
@@ -46,6 +57,14 @@ class Refusal:
         raise copy.copy(self._error)
 
 
+@functools.cache
+def _capture() -> Any:
+    """A plain hit needs none of this module, and starts sooner without it."""
+    from strata_kernels.interop import capture
+
+    return capture
+
+
 def make_dispatcher(kernel: Any, by_value: list[str], resolve: Callable[[dict[str, Any], int], Any]) -> Any:
     from triton.backends.nvidia.compiler import CUDAOptions
 
@@ -61,13 +80,12 @@ class ServedKernel:
     """One jitted function. Its source is hashed at its first launch, and its globals are watched from then on."""
 
     def __init__(self, kernel: Any, active: Active) -> None:
-        self.kernel, self.active, self.source = kernel, active, kernel.src
+        self.kernel, self.active = kernel, active
         self._prover = Prover(kernel)
         self.watched = self._prover.watched
-        self._has_rest = bool(rest_of(kernel))
-        self.packs_rest = self._has_rest and bool(packs_rest(kernel))
+        self.has_rest = bool(rest_of(kernel))
         self._named_as_options = [param for param in kernel.params if param.name in OPTIONS]
-        self.is_unusual = self._has_rest or bool(self._named_as_options)
+        self.is_unusual = self.has_rest or bool(self._named_as_options)
         self.dispatcher = make_dispatcher(kernel, [], self._resolve)
 
     def binds_simply(self, kwargs: dict[str, Any]) -> bool:
@@ -75,7 +93,7 @@ class ServedKernel:
         for param in self._named_as_options:
             if not (param.name in kwargs and param.is_constexpr):
                 return False
-        return not self._has_rest
+        return not self.has_rest
 
     def find(self, bound: dict[str, Any], device: int, *, explain: bool = True) -> Found:
         """Raises MissError or CacheError. Finding the nearest variant reads them all, so it can be left out."""
@@ -135,11 +153,15 @@ class ServedKernel:
 
         On a miss, Triton gets the arguments as they were given, and runs the hooks itself.
         """
-        if self._has_rest and not self.packs_rest and len(args) > len(self.kernel.params):
+        capture = _capture()
+        if self.has_rest and len(args) > len(self.kernel.params) and not capture.packs_rest(self.kernel):
             return self._through_triton(*args, grid=grid, warmup=warmup, **kwargs)  # for its own error
-        arguments = packed(self.kernel, args), kwargs | options_apart(self.kernel, kwargs)
+        arguments = (
+            capture.packed(self.kernel, args) if self.has_rest else args,
+            kwargs | capture.options_apart(self.kernel, kwargs),
+        )
         if warmup:
-            launcher = self._launcher(bind(self.kernel, args, kwargs), driver.device_ordinal())
+            launcher = self._launcher(capture.bind(self.kernel, args, kwargs), driver.device_ordinal())
         else:
             launcher = self.dispatcher.look_up(*arguments)
         if launcher == self._compile:
@@ -160,7 +182,7 @@ class ServedKernel:
             launcher = make_launcher(selection, variant)
             return cache.observer.served(selection, variant, launcher, self.kernel) if cache.observer else launcher
         except (MissError, CacheError) as error:
-            may_compile = self.active.miss(error, lambda: describe_launch(self.kernel, bound), device)
+            may_compile = self.active.miss(error, lambda: _capture().describe_launch(self.kernel, bound), device)
             return self._compile if may_compile else Refusal(error)
 
     def _compile(self, grid: Any, bound: dict[str, Any]) -> Any:

@@ -2,9 +2,13 @@
 
 import hashlib
 import re
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from strata_kernels.format.signature import Spec, canonical, without_hints
+
+if TYPE_CHECKING:
+    from strata_kernels.format.other_entries import LeftOut as LeftOut
+    from strata_kernels.format.other_entries import Library as Library
 
 # Triton's launch options that we support, with the values that they have when a call leaves them out.
 OPTIONS: dict[str, Any] = {
@@ -113,30 +117,12 @@ class Variant(NamedTuple):
         return options_in(self.settings)
 
 
-class LeftOut(NamedTuple):
-    kernel: str
-    label: str
-    signature: dict[str, Spec]
-    constants: dict[str, Any]
-    reason: str
+if not TYPE_CHECKING:
 
+    def __getattr__(name: str) -> Any:
+        """Defining these two would add a tenth to start-up."""
+        if name not in ("LeftOut", "Library"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from strata_kernels.format import other_entries
 
-class Library(NamedTuple):
-    name: str
-    label: str
-    defines: dict[str, Any]
-    left_out: str | None = None
-    file: str = ""
-    sha256: str = ""
-    target: str = ""
-    compiler: str = ""
-    driver_floor: str = ""
-    ptx_driver_floor: str = ""
-    cudart_floor: str = ""
-    needed: tuple[str, ...] = ()  # sonames, beyond the C library's own
-    packaged: tuple[tuple[str, str], ...] = ()  # needed libraries that a Python package holds: (package, path)
-    # The largest over its kernels. Dynamic shared memory is asked for at launch, and cannot be seen.
-    static_shared: int = 0
-    registers: int = 0
-    spills: int = 0
-    tensor_cores: bool = False
+        return getattr(other_entries, name)

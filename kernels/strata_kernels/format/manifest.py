@@ -5,25 +5,32 @@ sections of one row a line, sorted by key and found by bisection. Start-up there
 variants. Each line ends with its own checksum.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
 import mmap
 import os
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from strata_kernels.errors import CacheError
-from strata_kernels.format.entries import KernelEntry, LeftOut, Library, Variant
+from strata_kernels.format import entries
+from strata_kernels.format.entries import KernelEntry, Variant
 from strata_kernels.format.signature import canonical
 from strata_matrix import Cell, find_cell
+
+if TYPE_CHECKING:
+    from strata_kernels.format.entries import LeftOut, Library
+
+    _Row = TypeVar("_Row", KernelEntry, Variant, LeftOut, Library)
 
 FORMAT = 2
 FILE_NAME = "manifest.json"
 _START = b'{"format":'
 _CHECKSUM = b',"crc":"%08x"}'
 _CHECKSUM_SIZE = len(_CHECKSUM % 0)
-_Row = TypeVar("_Row", KernelEntry, Variant, LeftOut, Library)
 
 
 def group_key(kernel: KernelEntry, constants: dict[str, Any]) -> str:
@@ -90,10 +97,10 @@ class Manifest:
         return self._find(Variant, "variants", group_key(kernel, constants))
 
     def left_out(self, kernel: str | None = None) -> list[LeftOut]:
-        return self._find(LeftOut, "left_out", f"{kernel}/" if kernel else "", prefix=True)
+        return self._find(entries.LeftOut, "left_out", f"{kernel}/" if kernel else "", prefix=True)
 
     def libraries(self, name: str | None = None) -> list[Library]:
-        return self._find(Library, "libraries", name or "", prefix=name is None)
+        return self._find(entries.Library, "libraries", name or "", prefix=name is None)
 
     def read(self, file: str, sha256: str) -> bytes:
         """An image's bytes, checked against its hash."""
@@ -120,7 +127,7 @@ class Manifest:
         rows = self._rows(section, key, prefix=prefix)
         try:
             later = Variant._field_defaults if kind is Variant and self.format == 1 else {}
-            return [kind._make([(row if field in row else later)[field] for field in kind._fields]) for row in rows]
+            return [kind._make(map((later | row).__getitem__, kind._fields)) for row in rows]
         except KeyError as error:
             raise self._damaged(FILE_NAME, f"a row lacks {error}") from error
 

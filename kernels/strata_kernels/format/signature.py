@@ -10,6 +10,7 @@ for a tuple, or one of these:
 """
 
 import enum
+import functools
 import json
 import math
 import os
@@ -68,7 +69,12 @@ def is_named_tuple(value: object) -> bool:
 
 def triton_kind(value: object) -> str | None:
     """Which of Triton's classes a value belongs to, found without importing Triton."""
-    for kind in type(value).__mro__:
+    return _kind_of(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=256)
+def _kind_of(of: type) -> str | None:
+    for kind in of.__mro__:
         if kind.__module__.startswith("triton.") and kind.__name__ in _TRITON_KINDS:
             return kind.__name__
     return None
@@ -206,6 +212,8 @@ def parameter_layout(spec: Spec, tensor_maps: bool, flags: int = 2) -> str:
 
 def passed_objects(value: Any) -> list[Any]:
     """The functions and classes within an argument. Their code, and not only their names, decides what is compiled."""
+    if type(value) in (int, float, bool) or (hasattr(value, "data_ptr") and not isinstance(value, type | tuple)):
+        return []
     kind = triton_kind(value)
     if kind == "constexpr":
         return passed_objects(value.value)

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import inspect
 import json
 import sys
 from collections.abc import Callable
@@ -19,7 +18,8 @@ from strata_kernels.format.signature import (
     spec_of,
     without_hints,
 )
-from strata_kernels.interop.launches import diverted, unwrap
+from strata_kernels.interop.launches import diverted, rest_of, unwrap
+from strata_kernels.interop.launches import run_config as run_config
 from strata_kernels.interop.patches import release_of
 from strata_kernels.interop.settings import current_settings, split_settings
 from strata_matrix import Version
@@ -29,12 +29,6 @@ SIGNATURE = "$signature"  # in a config: the arguments whose types that config c
 
 _FIRST_WITH_STAR_ARGS = _FIRST_TO_SKIP_A_LONE_CONFIG = Version(3, 8)
 _T = TypeVar("_T")
-
-
-def rest_of(kernel: Any) -> str | None:
-    """The name of a kernel's `*args`."""
-    kinds = {param.kind: name for name, param in kernel.signature.parameters.items()}
-    return kinds.get(inspect.Parameter.VAR_POSITIONAL)
 
 
 def packs_rest(kernel: Any) -> str | None:
@@ -74,14 +68,6 @@ def pruned_configs(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     tuner = copy.copy(tuner)  # pruning reads the arguments from the tuner, which other threads share
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     return list(tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs)
-
-
-def run_config(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """What an autotuner does once it has chosen."""
-    settings = config.all_kwargs()
-    if config.pre_hook:
-        config.pre_hook(dict(zip(tuner.arg_names, args, strict=False)) | kwargs | settings)
-    return tuner.fn.run(*args, **kwargs, **settings)
 
 
 def note_as_tuned(tuner: Any, config: Any, pruned: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """The one owner of JITFunction.run and Autotuner.run, through which every Triton launch passes."""
 
 import contextlib
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -17,6 +18,20 @@ def unwrap(kernel: Any) -> Any:
     while triton_kind(kernel) == "KernelInterface" and hasattr(kernel, "fn"):
         kernel = kernel.fn
     return kernel
+
+
+def rest_of(kernel: Any) -> str | None:
+    """The name of a kernel's `*args`."""
+    kinds = {param.kind: name for name, param in kernel.signature.parameters.items()}
+    return kinds.get(inspect.Parameter.VAR_POSITIONAL)
+
+
+def run_config(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What an autotuner does once it has chosen."""
+    settings = config.all_kwargs()
+    if config.pre_hook:
+        config.pre_hook(dict(zip(tuner.arg_names, args, strict=False)) | kwargs | settings)
+    return tuner.fn.run(*args, **kwargs, **settings)
 
 
 class _Diversion(threading.local):

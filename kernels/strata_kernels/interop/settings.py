@@ -54,7 +54,7 @@ def current_settings() -> Settings:
     if knobs := sys.modules.get("triton.knobs"):
         for group in (getattr(knobs, name) for name in _KNOB_GROUPS):
             for name, knob in group.knob_descriptors.items():
-                if (name in vars(group) or knob.key in os.environ) and changes_code(knob.key):
+                if (name in vars(group) or knobs.getenv(knob.key) is not None) and changes_code(knob.key):
                     value = getattr(group, name)
                     found[knob.key] = "" if value == getattr(knob, "default", None) else _as_text(value)
         # Triton reads these once, as it is imported, and then takes them from the attribute.
@@ -106,9 +106,10 @@ def apply_settings(settings: Settings) -> None:
 
 
 def watch_settings(kernel: Any) -> list[tuple[Any, str, Any]]:
-    """Those that Triton's own JIT looks at again for each launch."""
-    places = [(vars(kernel), "debug")]
+    """Those that Triton's own JIT looks at again for each launch, and the kernel's source."""
+    places = [(vars(kernel), "debug"), (vars(kernel), "_src" if "_src" in vars(kernel) else "src")]
     if knobs := sys.modules.get("triton.knobs"):
-        places += [(vars(knobs.runtime), name) for name in ("debug", _HOOK)]
-        places += [(vars(knobs.compilation), name) for name in ("instrumentation_mode", "fpsan_homomorphic_casts")]
+        read = {"runtime": ("debug", _HOOK), "compilation": ("instrumentation_mode", "fpsan_homomorphic_casts")}
+        groups = [(getattr(knobs, group), name) for group, names in read.items() for name in names]
+        places += [(vars(group), name) for group, name in groups if hasattr(group, name)]
     return [(scope, name, scope.get(name, MISSING)) for scope, name in places]

@@ -14,7 +14,7 @@ from strata_kernels.runtime.discovery import Installed, find_installed
 from strata_kernels.runtime.loading import Launcher, check_devices, load_function, make_launcher
 from strata_kernels.runtime.matching import Call, choose_variant, dispatch_slots, matching_variants
 from strata_kernels.runtime.selection import Selection, choose_cell
-from strata_matrix import CUDAS, Arch, MatrixError, parse_archs
+from strata_matrix import CUDAS, Arch, MatrixError
 
 if TYPE_CHECKING:
     import ctypes
@@ -31,6 +31,8 @@ def replayed_arch() -> Arch | None:
     """The arch that STRATA_KERNELS_AS names."""
     if not (text := os.environ.get("STRATA_KERNELS_AS", "").strip()):
         return None
+    from strata_matrix import parse_archs
+
     try:
         archs = parse_archs(text)
     except MatrixError as error:

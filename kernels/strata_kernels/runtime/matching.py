@@ -2,10 +2,10 @@
 
 import enum
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from strata_kernels.errors import LaunchError, MissError, UnsupportedError
-from strata_kernels.format.entries import OPTIONS, KernelEntry, LeftOut, Variant, same, show, show_values
+from strata_kernels.format.entries import OPTIONS, KernelEntry, Variant, same, show, show_values
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.format.signature import (
     NotAValueError,
@@ -16,6 +16,9 @@ from strata_kernels.format.signature import (
     spec_of,
     without_hints,
 )
+
+if TYPE_CHECKING:
+    from strata_kernels.format.entries import LeftOut
 
 _CALL_OPTIONS = ("config", *OPTIONS)
 
@@ -48,10 +51,10 @@ class Call:
         if absent := [name for name in wanted if name not in self.values and name not in self.settings]:
             raise LaunchError(f"{kernel.name} needs a value for {', '.join(absent)}.")
 
-    def suits(self, variant: Variant | LeftOut) -> bool:
+    def suits(self, variant: "Variant | LeftOut") -> bool:
         return not any(self.differences(variant))
 
-    def differences(self, variant: Variant | LeftOut) -> Iterator[str]:
+    def differences(self, variant: "Variant | LeftOut") -> Iterator[str]:
         if isinstance(variant, Variant):
             built, given = variant.settings, [*self.settings.items(), *self.forced.items()]
         else:

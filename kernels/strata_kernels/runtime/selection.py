@@ -1,13 +1,16 @@
 """Which installed cell serves a GPU, and why the others don't. Pure: it asks the machine nothing."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from strata_kernels.errors import CacheError
-from strata_kernels.format.entries import Library, Variant
+from strata_kernels.format.entries import Variant
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.runtime.discovery import Installed
 from strata_kernels.runtime.driver import Device
 from strata_matrix import CELLS, Arch, Cell, Target, Version, arch_for, driver_branch
+
+if TYPE_CHECKING:
+    from strata_kernels.format.entries import Library
 
 
 class Selection(NamedTuple):
@@ -29,7 +32,7 @@ class Selection(NamedTuple):
     def level(self) -> str:
         return "replayed" if self.replayed else "fallback" if self.fallback else "native"
 
-    def why_not(self, image: Variant | Library) -> str | None:
+    def why_not(self, image: "Variant | Library") -> str | None:
         """Why this image of the cell cannot run on the real device, or None if it can."""
         if reason := Target.parse(image.target).why_not(self.device.number, ptx=self.replayed):
             return reason
@@ -42,12 +45,18 @@ class Selection(NamedTuple):
         return None
 
 
-class Choice(NamedTuple):
-    selection: Selection | None
-    rejected: dict[str, str]  # cell → why it was passed over
-    # What gives this GPU a wheel of its own: a command, or else advice. Neither is set if it has one.
-    advice: str | None = None
-    command: str | None = None
+class Choice:
+    def __init__(
+        self,
+        selection: Selection | None,
+        rejected: dict[str, str],
+        advice: str | None = None,
+        command: str | None = None,
+    ) -> None:
+        self.selection = selection
+        self.rejected = rejected  # cell → why it was passed over
+        # What gives this GPU a wheel of its own: a command, or else advice. Neither is set if it has one.
+        self.advice, self.command = advice, command
 
     @property
     def remedy(self) -> str | None:

@@ -19,7 +19,8 @@ from strata_kernels.format.entries import same
 from strata_kernels.format.signature import FLOATS, INTEGERS, MISSING, Spec, triton_kind
 from strata_kernels.interop.capture import packs_rest
 from strata_kernels.interop.front_end.values import stand_in
-from strata_kernels.interop.identity.watching import Watched, watch_contents
+from strata_kernels.interop.identity import Watched
+from strata_kernels.interop.identity.watching import watch_contents
 from strata_kernels.interop.launches import own_run
 
 _SYMBOL = r'@(?:"(?:[^"\\]|\\.)*"|[\w$.]+)'
@@ -83,7 +84,7 @@ def import_what_it_needs() -> None:
 
 
 def globals_read_by(objects: list[Any]) -> list[Watched]:
-    """Those that Triton's own JIT would watch. It also follows the methods of aggregates, which the identity doesn't."""
+    """Those that Triton's own JIT would watch. Unlike the identity, it follows the methods of aggregates."""
     watched: list[Watched] = []
     for function in filter(triton_kind, objects):
         twin = copy.copy(function)  # a hash that fails half-way stays in the function

@@ -23,8 +23,9 @@ from strata_kernels.format.signature import (
     triton_kind,
 )
 from strata_kernels.interop.identity.syntax import Attributes, Syntax, read_syntax
-from strata_kernels.interop.identity.watching import Watched, watch_cell, watch_contents
 from strata_kernels.interop.settings import is_debugged
+
+Watched = tuple[Any, str, Any]  # holds while `scope.get(name, MISSING)` is `value`
 
 # Triton's language. The rest of Triton, such as its knobs and driver, tells of the machine.
 _LANGUAGE = ("triton.language", "triton.experimental.gluon", "triton._C.libtriton")
@@ -39,6 +40,8 @@ _IMPURE_BUILTINS = vars(builtins).keys() - _PURE_BUILTINS.split()
 # A constexpr function runs as Python. Without these statements, it can read only its arguments and its globals.
 _IMPURE_SYNTAX = frozenset({"Import", "ImportFrom", "Global", "Nonlocal", "ClassDef", "Set", "SetComp"})
 _SCALARS = (type(None), bool, int, float, str)
+# Triton's functions that were found to add nothing to an identity, by module and name. It only saves time.
+_as_shipped: dict[tuple[str, str], Any] = {}
 
 
 class Identity:
@@ -111,7 +114,7 @@ class _Walk:
         for name, chain in sorted(syntax.read.items()):
             if is_jitted and name in syntax.parameters and name not in syntax.defaults_read:
                 continue
-            watched = watch_cell(cells[name], name) if name in cells else self._entry(plain.__globals__, name)
+            watched = self._cell(cells[name], name) if name in cells else self._entry(plain.__globals__, name)
             value, is_local = watched[2], name in syntax.assigned or name in syntax.arguments
             if is_local and name not in cells and not _may_read_global(function, name, value, syntax):
                 continue  # a script's own `x`, say, beside a kernel's
@@ -127,6 +130,12 @@ class _Walk:
     @staticmethod
     def _entry(scope: Any, name: str) -> Watched:
         return scope, name, scope.get(name, MISSING)
+
+    @staticmethod
+    def _cell(cell: types.CellType, name: str) -> Watched:
+        from strata_kernels.interop.identity.watching import watch_cell
+
+        return watch_cell(cell, name)
 
     def value(self, value: Any, path: str, chain: Attributes | None = None, syntax: Syntax | None = None) -> Any:
         """What to hash for a value. `chain` holds the attributes that `syntax` reads from it."""
@@ -165,6 +174,8 @@ class _Walk:
         if isinstance(value, list | dict | set) or (
             hasattr(value, "__dataclass_fields__") and not isinstance(value, type)
         ):
+            from strata_kernels.interop.identity.watching import watch_contents
+
             self.watched[id(value), ""] = watch_contents(value)
         what = f"the class {value.__name__}" if isinstance(value, type) else f"a {type(value).__name__}"
         return self.give_up(f"it reads {path}, which is {what}")
@@ -179,6 +190,8 @@ class _Walk:
         is_own, members = name.partition(".")[0] == "triton", {}
         for attribute, rest in sorted(chain.items()):
             member = getattr(module, attribute, MISSING)
+            if is_own and _as_shipped.get((name, attribute), MISSING) is member:
+                continue
             if f"{name}.{attribute}" == _TORCH_ARCH:
                 self.asks_arch, members[attribute] = True, ["arch"]
                 continue
@@ -188,6 +201,8 @@ class _Walk:
             # Releases differ in what they have, and where. Only what a program has put there itself is hashed.
             if not (is_own and _is_as_shipped(attribute, bound)):
                 members[attribute] = bound
+            elif bound[0] == "own" and "dot" not in attribute and not bound[1].startswith(_TRITON_ARCH):
+                _as_shipped[name, attribute] = member
         return ["module", name if is_own else "", members]
 
     def _evaluated(self, function: Any, path: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 Attributes = dict[str, "Attributes"]  # the attribute chains read from one name
 _UNHASHED_FIELDS = frozenset({"ctx", "type_comment", "kind", "decorator_list"})
+_MAY_HOLD_INERT = frozenset({"body", "orelse", "finalbody", "values"})
 
 
 class Syntax:
@@ -30,49 +31,56 @@ class Syntax:
     def has_dot(self) -> bool:
         return not self.attributes.isdisjoint(("dot", "dot_scaled"))
 
-    def _visit(self, node: Any) -> None:
-        if (chain := self._chain(node)) is not None:
-            self.whole.add(id(chain))
-
-    def _chain(self, node: Any) -> Attributes | None:
-        kind = type(node)
+    def _visit(self, node: Any, is_whole: bool = True) -> Attributes | None:
+        """Gives the chain that a name or attribute ends. Every first launch runs this, so it is one function."""
+        kind, add, chain = type(node), self._parts.append, None
         if kind is ast.Name:
-            self._parts.append(f"${node.id}")
+            add("$" + node.id)
             if type(node.ctx) is ast.Load:
-                return self.read.setdefault(node.id, {})
-            self.assigned.add(node.id)
+                chain = self.read.setdefault(node.id, {})
+            else:
+                self.assigned.add(node.id)
         elif kind is ast.Attribute:
-            self._parts.append(f".{node.attr}")
+            add("." + node.attr)
             self.attributes.add(node.attr)
-            parent = self._chain(node.value)
-            return None if parent is None else parent.setdefault(node.attr, {})
+            if (parent := self._visit(node.value, False)) is not None:
+                chain = parent.setdefault(node.attr, {})
         elif kind is ast.Constant:
-            self._parts.append(ascii(node.value))
-        elif isinstance(node, ast.AST):
-            if isinstance(node, ast.arg):
-                self.arguments.add(node.arg)
-            self._visit_fields(node)
+            add(ascii(node.value))
         elif kind is list:
-            self._parts.append("[")
+            add("[")
             for item in node:
                 self._visit(item)
-            self._parts.append("]")
+            add("]")
+        elif layout := _layout(kind):
+            if kind is ast.arg:
+                self.arguments.add(node.arg)
+            name, opening, fields = layout
+            self.kinds.add(name)
+            add(opening)
+            for field, label in fields:
+                value = getattr(node, field, None)
+                if field in _MAY_HOLD_INERT and type(value) is list:
+                    value = [item for item in value if not _is_inert(node, item)]
+                # Leaving out what is empty hides the fields that later Pythons added.
+                if value is not None and value != []:
+                    add(label)
+                    self._visit(value)
+            add(")")
         else:
-            self._parts.append(ascii(node))
-        return None
+            add(ascii(node))
+        if is_whole and chain is not None:
+            self.whole.add(id(chain))
+        return chain
 
-    def _visit_fields(self, node: ast.AST) -> None:
-        self.kinds.add(type(node).__name__)
-        self._parts.append(f"{type(node).__name__}(")
-        for field in node._fields:
-            value = getattr(node, field, None)
-            if type(value) is list:
-                value = [item for item in value if not _is_inert(node, item)]
-            # Leaving out what is empty hides the fields that later Pythons added.
-            if value is not None and value != [] and field not in _UNHASHED_FIELDS:
-                self._parts.append(f"{field}=")
-                self._visit(value)
-        self._parts.append(")")
+
+@functools.cache
+def _layout(kind: type) -> tuple[str, str, list[tuple[str, str]]] | None:
+    """For a kind of node: its name, the text that opens it, and each hashed field with its label."""
+    if not issubclass(kind, ast.AST):
+        return None
+    fields = [(field, f"{field}=") for field in kind._fields if field not in _UNHASHED_FIELDS]
+    return kind.__name__, f"{kind.__name__}(", fields
 
 
 read_syntax = functools.lru_cache(maxsize=512)(Syntax)  # kernels share helpers, and are identified more than once

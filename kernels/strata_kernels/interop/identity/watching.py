@@ -1,4 +1,4 @@
-"""What `_launcher.unchanged` checks before each launch: that `scope.get(name, MISSING)` is still `value`."""
+"""Lets `_launcher.unchanged` watch what is no entry of a dict. Before each launch, it calls `scope.get`."""
 
 import copy
 from collections.abc import Callable
@@ -6,8 +6,6 @@ from types import CellType
 from typing import Any
 
 from strata_kernels.format.signature import MISSING
-
-Watched = tuple[Any, str, Any]  # scope, name, value
 
 
 class _Scope:
@@ -23,12 +21,12 @@ class _Scope:
             return default
 
 
-def watch_cell(cell: CellType, name: str) -> Watched:
+def watch_cell(cell: CellType, name: str) -> tuple[Any, str, Any]:
     scope = _Scope(lambda: cell.cell_contents)
     return scope, name, scope.get(name, MISSING)
 
 
-def watch_contents(value: Any) -> Watched:
+def watch_contents(value: Any) -> tuple[Any, str, Any]:
     """For what can change in place. Triton, too, keeps a deep copy and compares with it."""
     before = _Scope(lambda: copy.deepcopy(value)).get("", MISSING)
     scope = _Scope(lambda: bool(value == before))

@@ -14,6 +14,7 @@ from strata_kernels.interop.device_queries import answer_as
 from strata_kernels.runtime.discovery import find_installed
 from strata_kernels.runtime.driver import Device
 from strata_matrix import arch_for
+from support.differential import compare_with_plain_triton
 from support.projects import strata_build, unpack
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -49,16 +50,30 @@ def test_the_committed_recording_is_what_the_workload_launches(example, tmp_path
 @pytest.mark.isolated
 @each_example
 @pytest.mark.parametrize("number", [75, 90])
-def test_every_launch_is_a_hit(installed, machine, example, number):
+def test_every_launch_is_a_hit_with_plain_tritons_ptx(installed, machine, tmp_path, example, number):
     import torch
 
     machine.start(number)
     pretend_cuda(torch)
     answer_as(Device.typical(arch_for(number)))
-    strata_kernels.activate(f"{example}-example-kernels", on_miss="error")
-    runpy.run_path(str(SCRIPTS[example]))["make_step"]()()
-    manifest = strata_kernels.load(f"{example}-example-kernels").selection().manifest
-    assert {call.name for call in machine.calls("launch")} == {variant.entry for variant in manifest.variants()}
+    compared = compare_with_plain_triton(
+        lambda: strata_kernels.activate(f"{example}-example-kernels", on_miss="error"),
+        lambda: runpy.run_path(str(SCRIPTS[example]))["make_step"]()(),
+        tmp_path,
+        general=True,
+    )
+    variants = strata_kernels.load(f"{example}-example-kernels").selection().manifest.variants()
+    assert {call.name for call in machine.calls("launch")} == {variant.entry for variant in variants}
+    assert [variant.label for variant in variants if not variant.lowerings and variant not in compared] == []
+    print(f"{example} on sm{number}: {len(compared)} of {len(variants)} variants compared", flush=True)
+
+
+@each_example
+def test_the_identity_covers_every_kernel(installed, example):
+    variants = [
+        variant for each in find_installed(f"{example}-example-kernels").manifests for variant in each.variants()
+    ]
+    assert {variant.kernel: variant.checked for variant in variants if variant.checked} == {}
 
 
 @pytest.mark.parametrize("example", ["fla"])

@@ -34,8 +34,8 @@ def test_a_wgmma_that_reads_registers(project, source, cuda, pin, ptxas, remedie
     (variant,) = manifest.variants()
     waits = set(re.findall(rb"wgmma\.wait_group\S* (\d+)", manifest.read(variant.ptx, variant.ptx_sha256)))
     assert ([each["name"] for each in variant.lowerings], waits == {b"0"}) == (["wgmma-waits"] * remedied, remedied)
-    # The cubin names the ptxas that made it.
-    assert f"release {ptxas},".encode() in manifest.read(variant.cubin, variant.sha256) or cuda == 12
+    if cuda == 13:  # its cubins name the ptxas that made them
+        assert f"release {ptxas},".encode() in manifest.read(variant.cubin, variant.sha256)
     assert f"ptxas {ptxas}." in variant.compiler
 
 

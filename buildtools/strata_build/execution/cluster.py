@@ -46,7 +46,7 @@ class Cluster:
             raise
         except distributed.KilledWorker:
             raise CompileError(
-                "each worker that took it died, most likely because it ran out of memory. Give the workers fewer threads"
+                "each worker that took it died, most likely for lack of memory. Give the workers fewer threads"
             ) from None
         except Exception as error:
             cause = str(error) if isinstance(error, BuildError) else f"{type(error).__name__}: {error}"

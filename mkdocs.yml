@@ -25,6 +25,7 @@ nav:
   - Shipping kernels:
       - strata.toml: projects.md
       - building.md
+      - lowerings.md
       - recording.md
       - scaling.md
       - releasing.md

@@ -17,6 +17,7 @@ import torch
 
 BATCH, ROUNDS = 200, 60  # a batch is short enough never to fill the GPU's queue
 SIZES = (50, 5000)
+BARE = "cuLaunchKernel in a C loop"
 
 
 def microseconds(ways: dict[str, Callable[[], object]]) -> dict[str, float]:
@@ -58,13 +59,16 @@ def compare_launches() -> None:
 
     tuned = triton.autotune([triton.Config({"TAG": 0}, num_warps=warps) for warps in (4, 8)], key=["n"])(add)
     jit = {"Triton": batch_of(add, x, TAG=0), "Triton, autotuned": batch_of(tuned, x)}
-    bare = {"cuLaunchKernel in a C loop": lambda: cache.library("bare").launch_bare(*pointers, 256, BATCH)}
+    bare = {BARE: lambda: cache.library("bare").launch_bare(*pointers, 256, BATCH)}
     times = microseconds(jit | bare | {"cache.kernel(...)": looked_up_each_time})
     strata_kernels.activate("timed-kernels", on_miss="error")
-    times |= microseconds({name.replace("Triton", "activated"): batch for name, batch in jit.items()})
-    for name, value in times.items():
+    activated = microseconds(bare | {name.replace("Triton", "activated"): batch for name, batch in jit.items()})
+    # The two runs cannot take turns, so the bare launch in each shows how far the machine's speed drifted between them.
+    drift = activated.pop(BARE) / times[BARE]
+    for name, value in (times | activated).items():
         peer = times["Triton, autotuned" if "autotuned" in name else "Triton"]
-        print(f"{name:<28}{value:>7.2f} us {value / peer:>6.2f}x Triton {value / times[next(iter(bare))]:>6.2f}x bare")
+        print(f"{name:<28}{value:>7.2f} us {value / peer:>6.2f}x Triton {value / times[BARE]:>6.2f}x bare")
+    print(f"During the activated launches, a bare one took {drift:.2f} times as long as before.")
 
 
 def write_cache(site: Path, size: int) -> None:

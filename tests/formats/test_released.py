@@ -1,4 +1,4 @@
-"""What users stored with a release must open whole in every later one. The files in v1/ never change."""
+"""What users stored with a release must open whole in every later one. The files in v1/ and v2/ never change."""
 
 import importlib
 import shutil
@@ -14,7 +14,7 @@ from strata_kernels.format.manifest import Manifest
 from support.projects import Project, unpack
 from support.standin import Tensor
 
-V1 = Path(__file__).with_name("v1")
+V1, V2 = (Path(__file__).with_name(name) for name in ("v1", "v2"))
 
 
 @pytest.fixture
@@ -42,9 +42,22 @@ def test_doctor_tells_the_owner_of_a_first_format_wheel_to_rebuild_it(released, 
     assert all(words in said for words in ("may give wrong numbers", "pointer annotations", "wheels of released again"))
 
 
-def test_a_project_with_its_recording_and_tuning_still_asks_for_the_same_cache(released, tmp_path):
+@pytest.mark.isolated
+def test_a_second_format_wheel_still_serves_under_its_settings(tmp_path, machine, monkeypatch):
+    sys.path[:0] = [str(unpack(V2.glob("*.whl"), tmp_path)), str(V2)]
+    assert inspect_cell(tmp_path / "strata_caches/released/sm75-cu12") == []
+    monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")
+    machine.start(75)
+    strata_kernels.activate("released", on_miss="error")
+    importlib.import_module("second").product[(1,)](Tensor("float16"), Tensor("float16"), Tensor())
+    assert machine.last.name == "product"
+
+
+@pytest.mark.parametrize("folder", [V1, V2], ids=lambda folder: folder.name)
+def test_a_project_with_its_recording_and_tuning_still_asks_for_the_same_cache(folder, tmp_path):
     def contents(manifest):
         variants = [(each.kernel, each.signature, each.constants, each.config) for each in manifest.variants()]
         return variants, [each.reason for each in manifest.left_out()], [each.left_out for each in manifest.libraries()]
 
-    assert contents(Project(shutil.copytree(V1, tmp_path / "project")).built("sm75")) == contents(released[1])
+    released = Manifest(unpack(folder.glob("*.whl"), tmp_path / "site") / "strata_caches/released/sm75-cu12")
+    assert contents(Project(shutil.copytree(folder, tmp_path / "project")).built("sm75")) == contents(released)

@@ -10,7 +10,7 @@ import strata_kernels
 from support.projects import strata_build, unpack
 
 pytestmark = pytest.mark.isolated
-SIDE, DEPTH, REPEATS = 4096, 2048, 5
+SIDE, DEPTH, REPEATS = 4096, 2048, 20
 
 
 @pytest.mark.parametrize("cuda", [12, 13])
@@ -24,17 +24,11 @@ def test_a_pipelined_product_of_a_converted_operand_is_exact(tmp_path, cuda):
         strata_build("wheel", Path(__file__).with_name("sweep"), "--arch", "sm90", "--cuda", cuda, "--out", folder)
     sys.path.insert(0, str(unpack(Path(folder).glob(f"sweep_sm90_cu{cuda}-*"), tmp_path / "site")))
     cache = strata_kernels.load("sweep")
-    types = {
-        "i8": torch.int8,
-        "fp8e5": torch.float8_e5m2,
-        "fp16": torch.half,
-        "bf16": torch.bfloat16,
-        "fp32": torch.float,
-    }
+    types = {"i8": torch.int8, "fp8e5": torch.float8_e5m2, "fp8e4nv": torch.float8_e4m3fn, "bf16": torch.bfloat16}
 
     torch.manual_seed(0)
-    left, right = (torch.randint(-4, 5, shape, device="cuda").double() for shape in ((SIDE, DEPTH), (DEPTH, SIDE)))
-    exact, wrong, variants = (left @ right).float(), {}, cache.selection().manifest.variants()
+    left, right = (torch.randint(-4, 5, shape, device="cuda").double() for shape in [(SIDE, DEPTH)] * 2)
+    exact, wrong, variants = (left @ right.T).float(), {}, cache.selection().manifest.variants()
     for variant in variants:
         dtype, tile = types[variant.signature["left"][1:-3]], variant.constants["TILE"]
         operands = (-left if dtype == torch.bfloat16 else left).to(dtype), right.bfloat16()
@@ -44,4 +38,4 @@ def test_a_pipelined_product_of_a_converted_operand_is_exact(tmp_path, cuda):
             cache.kernel("converted_product")[grid](*operands, out, SIDE, DEPTH, **variant.constants)
             if share := (out != exact).float().mean().item():
                 wrong[variant.label] = f"{share:.4%} of the outputs"
-    assert (len(variants), wrong) == (50, {})
+    assert (len(variants), wrong) == (72, {})

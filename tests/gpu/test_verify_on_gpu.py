@@ -17,7 +17,7 @@ COMPARED = {"shift", "product", "rounded_twice", "column_sums", "enqueue", "by_a
 SHIFT = """
 import checked_kernels, torch
 x, out = torch.zeros(2, 128, device="cuda")
-def shift(n=96): checked_kernels.shift[(1,)]((x, out), n, BLOCK=128)
+def shift(n=96, block=128): checked_kernels.shift[(1,)]((x, out), n, BLOCK=block)
 """
 BY_NAME = """
 import strata_kernels, torch
@@ -142,7 +142,7 @@ for n in range(16, 112, 16):
 
 
 def test_a_miss_fails_and_the_workload_goes_on(checked):
-    status, findings = verify(checked("sm90"), SHIFT + "shift(3); assert out.count_nonzero() == 3; shift()")
+    status, findings = verify(checked("sm90"), SHIFT + "shift(3, 64); assert out.count_nonzero() == 3; shift()")
     assert (status, [finding["result"] for finding in findings]) == (1, ["missed", "identical"])
 
 
@@ -150,7 +150,8 @@ def test_a_miss_fails_and_the_workload_goes_on(checked):
 def test_launches_by_name_get_their_declared_types(needs_sm90, sample_wheel, tmp_path, monkeypatch, cell):
     needs_sm90()
     program = """
-values = [True, -128, 255, -32768, 65535, -(2**31), 2**32 - 1, -(2**63), 2**63, 0.1, 0.1, 0.1, 0.1]
+# Triton 3.6 cannot launch with a negative i8.
+values = [True, 127, 255, -32768, 65535, -(2**31), 2**32 - 1, -(2**63), 2**63, 0.1, 0.1, 0.1, 0.1]
 kernel("scalars")[(1,)](torch.zeros(13, dtype=torch.float64, device="cuda"), *values)
 kernel("pair_sum")[(1,)]((x[1:], 7), torch.zeros(1).pin_memory(), x)
 source, target = torch.randn(2, 50, 64, device="cuda").half()

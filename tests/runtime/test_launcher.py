@@ -123,7 +123,7 @@ def test_scalars_of_every_width(kernel, machine):
     values = [True, -128, 255, -32768, 65535, -(2**31), 2**32 - 1, -(2**63), 2**64 - 1, 0.1, 1.01171875, 0.1, 0.1]
     launch(Tensor("float64"), *values)
     expected = [
-        packed(code, value) for code, value in zip("?bBhHiIqQeHfd", [*values[:10], 0x3F82, 0.1, 0.1], strict=True)
+        packed(code, value) for code, value in zip("?bBhHiIqQeHfd", [*values[:10], 0x3F81, 0.1, 0.1], strict=True)
     ]
     assert machine.last.parameters[1:14] == expected
     for index, name in enumerate(["i8", "u8", "i16", "u16"], start=1):

@@ -7,9 +7,9 @@ enum { COOPERATIVE = 2, CLUSTER_DIMENSION = 4, DEPENDENT_LAUNCH = 6, MAX_HIDDEN 
 
 PyObject *plan_type;
 
-// Rounds a double once, to nearest even, to a 16-bit float with this many mantissa bits.
-static uint16_t narrow_float(double value, int mantissa_bits) {
-  int bias = (1 << (14 - mantissa_bits)) - 1, exponent;
+// Rounds a double once, to nearest even, to fp16.
+static uint16_t to_fp16(double value) {
+  int mantissa_bits = 10, bias = 15, exponent;
   uint16_t sign = signbit(value) ? 0x8000 : 0, infinity = (2 * bias + 1) << mantissa_bits;
   if (isnan(value)) return infinity | 1 << (mantissa_bits - 1);
   if (isinf(value)) return sign | infinity;
@@ -51,8 +51,11 @@ static inline bool pack(char code, const Leaf *leaf, uint64_t *slot) {
   switch (code) {
     case 'f': memcpy(slot, &single, sizeof single); return true;
     case 'd': memcpy(slot, &real, sizeof real); return true;
-    case 'e': *slot = narrow_float(real, 10); return true;
-    case 'E': *slot = narrow_float(real, 7); return true;
+    case 'e': *slot = to_fp16(real); return true;
+    case 'E':  // Triton's launcher cuts a bf16 off, and does not round it
+      memcpy(slot, &single, sizeof single);
+      *slot = (uint32_t)*slot >> 16;
+      return true;
   }
   return false;
 }

@@ -13,9 +13,9 @@ def converted_product(left, right, out, N, K, TILE: tl.constexpr, STAGES: tl.con
     columns = tl.program_id(1) * BN + tl.arange(0, BN)
     depth = tl.arange(0, BK)
     total = tl.zeros((BM, BN), tl.float32)
-    for start in tl.range(0, K, BK, num_stages=STAGES):
+    for start in range(0, K, BK):
         a = tl.load(left + rows[:, None] * K + (start + depth)[None, :])
-        b = tl.load(right + (start + depth)[:, None] * N + columns[None, :])
+        b = tl.load(right + (start + depth)[:, None] + columns[None, :] * K)
         a = -a if a.dtype == b.dtype else a.to(b.dtype)
         total = tl.dot(a, b, total)
     tl.store(out + rows[:, None] * N + columns[None, :], total)

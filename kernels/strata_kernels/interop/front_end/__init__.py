@@ -15,7 +15,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from strata_kernels.format.entries import same
+from strata_kernels.format.entries import OPTIONS, same
 from strata_kernels.format.signature import FLOATS, INTEGERS, MISSING, Spec, triton_kind
 from strata_kernels.interop.capture import packs_rest
 from strata_kernels.interop.front_end.values import stand_in
@@ -115,7 +115,10 @@ def _bind(kernel: Any, values: dict[str, Any], options: dict[str, Any]) -> tuple
     apart = [names.index(name) + 1 for name, value in shadowed.items() if not same(value, values[name])]
     by_position = names[: names.index(rest)] if rest else names[: max(apart, default=0)]
     args = [*map(values.pop, by_position), *(values.pop(rest) if rest else ())]
-    keywords = {name: value for name, value in options.items() if name not in shadowed} | values
+    # An old release refuses an option that it lacks, even at its default.
+    known = importlib.import_module("triton.backends.nvidia.compiler").CUDAOptions.__dataclass_fields__
+    wanted = {name: value for name, value in options.items() if name in known or value != OPTIONS.get(name, MISSING)}
+    keywords = {name: value for name, value in wanted.items() if name not in shadowed} | values
     try:
         own_run()(twin, *args, grid=None, warmup=True, **keywords)
     except _BoundError as bound:

@@ -52,7 +52,7 @@ class Syntax:
             for item in node:
                 self._visit(item)
             add("]")
-        elif layout := _layout(kind):
+        elif layout := _layout(kind):  # type: ignore[arg-type]
             if kind is ast.arg:
                 self.arguments.add(node.arg)
             name, opening, fields = layout

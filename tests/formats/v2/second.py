@@ -23,4 +23,4 @@ def product(left, right, out):
 
 @triton.jit
 def by_enum(out, WAY: tl.constexpr):
-    tl.store(out, WAY == Way.UP)
+    tl.store(out, WAY is not None)

@@ -55,7 +55,7 @@ def triton_compiles(leader):
     workers = {}
     for process in processes_of(leader):
         with contextlib.suppress(psutil.Error):
-            if "triton.worker" in " ".join(process.cmdline()):
+            if any(name in " ".join(process.cmdline()) for name in ("triton.worker", "front_end_child")):
                 workers[process] = process.ppid()
     return [process for process, parent in workers.items() if parent in {each.pid for each in workers}]
 

@@ -41,7 +41,7 @@ def workers(scheduler, tmp_path):
 
 def forget_triton(bench):
     for path in bench.entries():
-        if b'"triton": "' in path.read_bytes():
+        if b'"handed_over"' in path.read_bytes():
             path.unlink()
 
 

@@ -78,7 +78,7 @@ class Component:
             cause = getattr(error, "stderr", None) or error
             raise BuildError(
                 f"Could not install {self.name} into {prefix.parent}: {str(cause).strip()[-600:]}\n"
-                "The first build needs the network and about 3.5 GB of disk. Run it again, or set "
+                "The first build needs the network and several GB of disk. Run it again, or set "
                 "STRATA_BUILD_TOOLCHAINS to another folder."
             ) from error
         return prefix

@@ -49,6 +49,7 @@ def main() -> None:
         asyncio.run(install)
     except Exception as error:
         sys.exit(str(error))
+    os._exit(0)  # one of rattler's threads can abort a Python that is shutting down
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ _PLAIN_CLUSTERS_SINCE = Version(3, 6)  # earlier releases give a cluster three d
 
 
 @dataclass(frozen=True)
-class Image:
+class BuiltImage:
     variant: Variant
     files: dict[str, bytes]
     tritons: frozenset[Triton]
@@ -44,7 +44,7 @@ class RefusedError(Exception):
         self.shared = shared  # set if it is too large
 
 
-def build_image(request: Request, candidate: Candidate, cell: Cell, tools: Tools, front_ends: FrontEnds) -> Image:
+def build_image(request: Request, candidate: Candidate, cell: Cell, tools: Tools, front_ends: FrontEnds) -> BuiltImage:
     """Raises RefusedError, or CompileError for a failure that is the machine's."""
     arch, kernel = cell.arch, candidate.kernel
     settings = request.constants | candidate.config
@@ -93,7 +93,7 @@ class _BackEnd:
     def ptx_version(self) -> Version:
         return min(self.cell.arch.ptx, newest_ptx(cuda_toolchain(self.cell).version))
 
-    def image(self, lowerings: list[Lowering]) -> Image:
+    def image(self, lowerings: list[Lowering]) -> BuiltImage:
         request, candidate, cell, front = self.request, self.candidate, self.cell, self.front
         arch, kernel, ptx_version = cell.arch, candidate.kernel, self.ptx_version
         ptx, facts, tritons = self._ptx(lowerings)
@@ -146,7 +146,7 @@ class _BackEnd:
             **used,
         )
         files = {variant.cubin: cubin, variant.ptx: ptx.encode()}
-        return Image(variant, files, frozenset(tritons), facts["narrow_dot"] and "mma" in arch.features)
+        return BuiltImage(variant, files, frozenset(tritons), facts["narrow_dot"] and "mma" in arch.features)
 
     def _ptx(self, lowerings: list[Lowering]) -> tuple[str, dict[str, Any], list[Triton]]:
         arch, front, version = self.cell.arch, self.front, self.ptx_version

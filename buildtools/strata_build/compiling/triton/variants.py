@@ -3,7 +3,7 @@
 import logging
 
 from strata_build.compiling.tools import Outcome, Tools
-from strata_build.compiling.triton.images import Image, RefusedError, build_image
+from strata_build.compiling.triton.images import BuiltImage, RefusedError, build_image
 from strata_build.execution.processes import CompileError
 from strata_build.planning.front_ends import FrontEnds
 from strata_build.planning.requests import Candidate, Request
@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 def build_variant(request: Request, cell: Cell, tools: Tools, front_ends: FrontEnds) -> Outcome:
     if request.unsupported:
         return Outcome((_left_out(request, request.unsupported),))
-    passed: list[Image] = []
+    passed: list[BuiltImage] = []
     refusals: _Refusals = []
     for candidate in request.candidates:
         try:
@@ -42,7 +42,7 @@ def build_variant(request: Request, cell: Cell, tools: Tools, front_ends: FrontE
     return Outcome(failure=f"{request.label} {problem} {change}, or {request.way_out}.")
 
 
-def _finish(request: Request, cell: Cell, images: list[Image]) -> Outcome:
+def _finish(request: Request, cell: Cell, images: list[BuiltImage]) -> Outcome:
     best, warnings = images[0].variant, []
     if not images[0].is_lean:
         warnings.append(

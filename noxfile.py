@@ -24,6 +24,7 @@ PYPROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BUILD_NEEDS = [*PYPROJECT["project"]["dependencies"], *PYPROJECT["project"]["optional-dependencies"]["build"]]
 FROM_CHECKOUT = {"PYTHONPATH": ":".join(map(str, SOURCES))}
 PYTEST = ("pytest", "--numprocesses=auto", "--dist=loadscope")
+FOR_EACH_TRITON = ("tests/activation", "tests/lowering/test_old_cards.py")
 DIST = ROOT / "dist"
 RUNTIME_WHEELS = f"strata_kernels-{__version__}-*.whl"
 
@@ -100,7 +101,7 @@ def prepare_suite(session: nox.Session, needs: Sequence[str] = BUILD_NEEDS) -> N
 
 @nox.session(reuse_venv=True)
 def tests(session: nox.Session) -> None:
-    """Run the project's own suite, then activation's under the oldest and newest Triton. It needs no GPU."""
+    """Run the project's own suite, then parts of it under the oldest and newest Triton. It needs no GPU."""
     prepare_suite(session)
     session.run(*PYTEST, *session.posargs, env=FROM_CHECKOUT)
     for end in () if session.posargs else ("supported_from", "newest"):
@@ -110,7 +111,7 @@ def tests(session: nox.Session) -> None:
         if not folder.exists():
             session.install("--no-deps", "--target", str(folder), f"triton=={release}.*")
         path = f"{folder}:{FROM_CHECKOUT['PYTHONPATH']}"
-        session.run(*PYTEST, "tests/activation", env={"PYTHONPATH": path, "STRATA_EXPECT_TRITON": release})
+        session.run(*PYTEST, *FOR_EACH_TRITON, env={"PYTHONPATH": path, "STRATA_EXPECT_TRITON": release})
 
 
 @nox.session
@@ -151,6 +152,16 @@ def examples(session: nox.Session) -> None:
     session.install(*BUILD_NEEDS, "-r", "tests/examples/requirements.txt")
     script(session, "build_launcher")
     session.run("pytest", "tests/examples", *session.posargs, env=FROM_CHECKOUT)
+
+
+@nox.session(reuse_venv=True)
+def corpus(session: nox.Session) -> None:
+    """Record, build and verify six public projects on every arch, in about an hour: -- [--only NAME] [--arch LIST]"""
+    session.install(*BUILD_NEEDS, "-r", "examples/corpus/requirements.txt")
+    python_only = {"MAMBA_SKIP_CUDA_BUILD": "TRUE", "MAMBA_FORCE_BUILD": "TRUE"}
+    session.install("--no-deps", "--no-build-isolation", "mamba-ssm==2.3.2.post1", env=python_only)
+    script(session, "build_launcher")
+    script(session, "corpus", *session.posargs)
 
 
 @nox.session(reuse_venv=True)

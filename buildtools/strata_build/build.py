@@ -4,17 +4,18 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from strata_build.compiling.cuda.libraries import build_library
+from strata_build.compiling.remarks import group_remarks
 from strata_build.compiling.tools import Outcome, Tools, local_tools
 from strata_build.compiling.triton.variants import build_variant
 from strata_build.errors import BuildError
 from strata_build.execution.limits import machine_capacity
 from strata_build.execution.processes import DEFAULT_TIME_LIMIT
-from strata_build.execution.progress import Ending, Progress
+from strata_build.execution.progress import Progress
 from strata_build.planning.front_ends import FrontEnds
 from strata_build.planning.plan import Plan, plan_arch
 from strata_build.project import SHIPPED_PROJECT, Project
@@ -117,11 +118,10 @@ def _build(
     # It needs no image. Started first, it leaves no core idle at the end.
     top = pool.submit(_top_wheel, project, cells[0], tools)
     tasks = {cell: _tasks(project, plans[cell.arch], cell, tools, front_ends) for cell in cells}
-    futures = {cell: [pool.submit(_noting_work, task) for task in listed] for cell, listed in tasks.items()}
-    progress = Progress(sum(map(len, futures.values())))
-    for future in as_completed(future for listed in futures.values() for future in listed):
-        progress.advance(future.result()[1])
-    outcomes = {cell: [future.result()[0] for future in listed] for cell, listed in futures.items()}
+    progress = Progress(sum(map(len, tasks.values())))
+    futures = {cell: [pool.submit(_watched, *task, progress) for task in listed] for cell, listed in tasks.items()}
+    progress.follow(future for listed in futures.values() for future in listed)
+    outcomes = {cell: [future.result() for future in listed] for cell, listed in futures.items()}
 
     # Both cells of an arch tend to fail alike.
     every = [outcome for listed in outcomes.values() for outcome in listed]
@@ -130,6 +130,7 @@ def _build(
         raise BuildError("\n".join([f"{count}, so no wheel was written:", *(f"- {text}" for text in failures)]))
     warnings = [text for plan in plans.values() for text in plan.warnings]
     warnings += [text for outcome in every for text in outcome.warnings]
+    warnings += group_remarks(remark for outcome in every for remark in outcome.remarks)
 
     packing = [pool.submit(_pack, project, cell, plans[cell.arch], outcomes[cell], tools) for cell in cells]
     # The main wheel pins the others, so it appears last.
@@ -145,22 +146,25 @@ def _top_wheel(project: Project, cell: Cell, tools: Tools) -> Wheel:
 
 def _tasks(
     project: Project, plan: Plan, cell: Cell, tools: Tools, front_ends: FrontEnds
-) -> list[Callable[[], Outcome]]:
-    """Libraries first: they take longest."""
-    return [
-        *(functools.partial(build_library, *library, project.folder, cell, tools) for library in plan.libraries),
-        *(functools.partial(build_variant, request, cell, tools, front_ends) for request in plan.requests),
+) -> list[tuple[str, Callable[[], Outcome]]]:
+    """Each with its name. Libraries come first: they take longest."""
+    tasks = [
+        (library.name, functools.partial(build_library, library, defines, project.folder, cell, tools))
+        for library, defines in plan.libraries
     ]
+    tasks += [(each.label, functools.partial(build_variant, each, cell, tools, front_ends)) for each in plan.requests]
+    return [(f"{name} for {cell.arch}", task) for name, task in tasks]
 
 
-def _noting_work(task: Callable[[], Outcome]) -> tuple[Outcome, Ending]:
+def _watched(name: str, task: Callable[[], Outcome], progress: Progress) -> Outcome:
     before = made_by_this_thread()
-    outcome = task()
+    with progress.running(name):
+        outcome = task()
     if outcome.failure:
-        return outcome, "failed"
-    if made_by_this_thread() > before:
-        return outcome, "compiled"
-    return outcome, "cached" if outcome.files else "skipped"
+        progress.fail(outcome.failure)
+    else:
+        progress.count("compiled" if made_by_this_thread() > before else "cached" if outcome.files else "skipped")
+    return outcome
 
 
 def _pack(project: Project, cell: Cell, plan: Plan, outcomes: list[Outcome], tools: Tools) -> Wheel:

@@ -4,27 +4,21 @@ from strata_kernels.audit.inspection import inspect_cell, why_too_large
 from strata_matrix import arch_for
 from support.sources import COPY, COPY_TOML, PRODUCT, product_toml
 
-DEEP = "{ M = 128, K = 64, num_warps = 8, num_stages = 5 }"
 SMALL = "{ M = 32, K = 32 }"
-HISTOGRAM = """
-@triton.jit
-def copy(source, target, n, BLOCK: tl.constexpr):
-    tl.atomic_add(target + tl.arange(0, BLOCK), 1)
-"""
+# A gather holds all of its source in shared memory, which no fitting changes.
+GATHER = COPY.replace("tl.load(source + at, at < n)", "tl.gather(tl.load(source + at), at ^ 129, 0)")
+NEWER = COPY.replace("< n), at", '< n) + tl.inline_asm_elementwise(ASM, "=r,r", [at], tl.int32, False, 1), at')
 
 
 def test_a_tile_that_is_too_large_fails_and_leaves_earlier_wheels_whole(project):
-    project.write(product_toml(DEEP), kernels_py=PRODUCT)
-    (variant,) = project.built("sm90").variants()
-    assert (variant.target, variant.tensor_cores, variant.shared > 101376) == ("sm_90a", True, True)
+    toml = COPY_TOML.replace("constants = { BLOCK = [64] }", "configs = [{ BLOCK = 32768, num_warps = 16 }]")
+    (variant,) = project.write(toml.replace("fp16", "fp32"), kernels_py=GATHER).built("sm90").variants()
+    assert (variant.target, variant.shared) == ("sm_90a", 131072)
     earlier = {wheel: wheel.read_bytes() for wheel in project.dist.iterdir()}
     message = project.refused("sm86,sm90", 1)
-    assert "product does not fit sm86" in message
-    assert "needs 131072 bytes of shared memory, and the limit is 101376. Add a smaller config" in message
+    assert "copy does not fit sm86" in message
+    assert "131072 bytes of shared memory, and the limit is 101376. It fits with BLOCK=16384. Add a smaller" in message
     assert {wheel: wheel.read_bytes() for wheel in project.dist.iterdir()} == earlier
-
-    project.write(product_toml(f"{DEEP}, {DEEP.replace('= 5', '= 2')}"))
-    assert project.built("sm86").variants()[0].config == {"M": 128, "K": 64, "num_warps": 8, "num_stages": 2}
 
 
 def test_a_config_that_spills_loses_to_one_that_does_not(project):
@@ -35,7 +29,7 @@ def test_a_config_that_spills_loses_to_one_that_does_not(project):
     project.write(product_toml(f"{tight(24)}, {tight(64)}"))
     (variant,) = project.built("sm80").variants()
     assert (variant.config["maxnreg"], variant.registers) == (64, 64)
-    assert f"spills {variant.spills} bytes per thread" in project.warnings
+    assert f"spills up to {variant.spills} bytes per thread" in project.warnings
 
 
 def test_a_compiler_that_aborts_costs_one_variant(project):
@@ -46,14 +40,14 @@ def test_a_compiler_that_aborts_costs_one_variant(project):
     assert "Triton 3.2, which aborted (SIGABRT)" in result.err
 
 
-def test_an_atomic_on_pascal_is_named_in_a_few_lines(project):
-    project.write(COPY_TOML.replace("fp16", "i32"), kernels_py=HISTOGRAM)
+def test_an_instruction_that_has_no_lowering_is_named_in_a_few_lines(project):
+    project.write(COPY_TOML, kernels_py=NEWER.replace("ASM", '"match.any.sync.b32 $0, $1, -1;"'))
     assert project.built("sm75").variants()
     message = project.refused("sm61", 1)
-    assert all(words in message for words in ("copy[BLOCK=64]", "an atomic (atom.", "sm70"))
+    assert all(words in message for words in ("copy[BLOCK=64]", "uses match.any.sync.b32", "sm70"))
     assert len(message.splitlines()) <= 3
 
-    project.write(COPY_TOML.replace("fp16", "i32") + 'min-arch = "sm70"')
+    project.write(COPY_TOML + 'min-arch = "sm70"')
     assert project.built("sm61").kernel("copy").left_out == "it needs sm70 or later"
 
 

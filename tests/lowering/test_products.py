@@ -52,7 +52,7 @@ def test_volta_uses_multiply_adds_and_says_why_where_the_old_back_end_is_not_kno
     )
     variant, _ = only_variant(project.write(product_toml(SMALL), kernels_py=gathered), "sm70")
     assert (variant.tensor_cores, names(variant)) == (False, [])
-    assert "product uses multiply-adds and no tensor cores on sm70: it uses tt.gather" in project.warnings
+    assert "product uses multiply-adds and no tensor cores on sm70. It uses tt.gather" in project.warnings
     project.write(product_toml(SMALL, more='requires = [{ instruction = "mma" }]'))
     assert "kept off the tensor cores, because it uses tt.gather" in project.refused("sm70", 1)
 

@@ -14,6 +14,7 @@ SAMPLE = Path(__file__).with_name("sample")
 ENGINE = Path(__file__).with_name("engine")
 MEANING = Path(__file__).with_name("meaning")
 SITUATIONS = Path(__file__).with_name("situations")
+LOWERED = Path(__file__).with_name("lowered")
 HEADER = '[cache]\nname = "demo"\nversion = "1.0"\n'
 IMPORTS = "import triton\nimport triton.language as tl\n"
 

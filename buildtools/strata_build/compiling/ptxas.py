@@ -72,7 +72,5 @@ def _explain(report: str, ptx: str) -> str:
         if line and (needs := _NEEDS_ARCH.match(message)):
             opcode = re.search(r"[a-z]\w*(\.[\w:]+)+", ptx.splitlines()[int(line) - 1])
             what = opcode[0] if opcode else needs[1]
-            if what.startswith(("atom.", "red.")) or re.search(r"\.(acquire|release|relaxed)\b", what):
-                what = f"an atomic ({what})"
             return f"uses {what}, which needs sm{needs[2]} or later"
     return "fails in ptxas: " + "; ".join(list(dict.fromkeys(message for _, message in errors))[:3])

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from strata_build.compiling.remarks import Remark
 from strata_build.compiling.triton.jobs import LocalWorkers, TritonRunner
 from strata_build.execution.processes import DEFAULT_TIME_LIMIT, Children
 from strata_build.store import Store
@@ -38,5 +39,6 @@ class Outcome:
     rows: tuple[Variant | LeftOut | Library, ...] = ()
     files: dict[str, bytes] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    remarks: tuple[Remark, ...] = ()
     failure: str | None = None
     tritons: frozenset[Triton] = frozenset()  # those that made the files

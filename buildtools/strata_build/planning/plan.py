@@ -42,12 +42,14 @@ def plan_arch(
     planned = [
         plan_declared(project, kernel, arch, described[kernel.triton or project.triton]) for kernel in project.kernels
     ]
-    planned += plan_recorded(project, launches, described[project.triton])
+    planned += plan_recorded(project, arch, launches, described[project.triton])
 
     best = {winner.id: winner for winner in winners if winner.arch == arch.name}
     requests: dict[str, Request] = {}
     for request in (request for _, listed in planned for request in listed):
-        request = _tuned_first(replace(request, all_configs=project.all_configs), best)
+        request = _tuned_first(
+            replace(request, all_configs=project.all_configs, exact_products=project.exact_products), best
+        )
         # Launches that differ only in an untuned key, or in hints that a general variant drops, are one request.
         configs = [[candidate.config, candidate.signature, candidate.tuned_for] for candidate in request.candidates]
         same = canonical([request.kernel, request.constants, request.signature, configs, request.settings])

@@ -1,7 +1,10 @@
 """The variants that recordings ask for on one arch."""
 
+import difflib
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from strata_build.errors import InputError
 from strata_build.planning.front_ends import Descriptions, Wanted, wanted
@@ -13,6 +16,7 @@ from strata_kernels.format.signature import Spec, leaves, without_hints
 from strata_matrix import Arch
 
 _LABELLED_CONSTANTS = 6
+_OVERRIDABLE_OPTIONS = ("num_warps", "num_stages")
 
 
 def launches_for(project: Project, launches: list[Launch], arch: Arch) -> list[Launch]:
@@ -37,13 +41,20 @@ def recorded_kernels(launches: list[Launch]) -> set[Wanted]:
 
 
 def plan_recorded(
-    project: Project, launches: list[Launch], descriptions: Descriptions
+    project: Project, arch: Arch, launches: list[Launch], descriptions: Descriptions
 ) -> Iterator[tuple[KernelEntry, list[Request]]]:
     by_function: defaultdict[str, list[Launch]] = defaultdict(list)
     for launch in launches:
         by_function[launch.function].append(launch)
+    overrides: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for override in (each for each in project.overrides if arch in each.archs):
+        if override.function not in by_function:
+            close = difflib.get_close_matches(override.function, by_function, n=1)
+            hint = f"Did you mean {close[0]}?" if close else "Name it as the recording does."
+            raise project.error("override.function", f"{override.function} was not recorded for {arch}. {hint}")
+        overrides[override.function] |= override.config
     for function, group in by_function.items():
-        requests = [request for launch in group for request in _requests(project, launch, descriptions)]
+        requests = [each for launch in group for each in _requests(project, launch, descriptions, overrides[function])]
         described = requests[0].candidates[0].kernel
         configured = {name for request in requests for candidate in request.candidates for name in candidate.config}
         entry = KernelEntry(
@@ -61,17 +72,41 @@ def plan_recorded(
         yield entry, requests
 
 
-def _requests(project: Project, launch: Launch, descriptions: Descriptions) -> Iterator[Request]:
+def _overridden(project: Project, launch: Launch, values: dict[str, Any], wanted: dict[str, int]) -> dict[str, int]:
+    """What changes in one config. A constant never grows, since the caller may have sized something by it."""
+    changed = {}
+    for name, value in wanted.items():
+        if name in _OVERRIDABLE_OPTIONS and name not in launch.constants:
+            changed[name] = value
+        elif type(values.get(name)) is not int:
+            known = ", ".join(name for name, value in values.items() if type(value) is int)
+            raise project.error(
+                "override.config", f"{launch.function} has no integer constant {name}. It has: {known}."
+            )
+        elif value < values[name] and name not in launch.free:
+            raise project.error(
+                "override.config",
+                f"the grid of {launch.function} does not follow {name}, so a smaller one could leave work undone. "
+                + (f"Change the launch at {launch.site}." if launch.site else "If it does follow, record again."),
+            )
+        elif value < values[name]:
+            changed[name] = value
+    return changed
+
+
+def _requests(
+    project: Project, launch: Launch, descriptions: Descriptions, override: dict[str, int]
+) -> Iterator[Request]:
     candidates = []
     for config, signature in launch.candidates():
         described = descriptions[wanted(launch.function, launch.constants, config, signature)]
         if isinstance(described, str):
             raise InputError(f"{launch.origin}: {described} If the kernel is gone, delete its lines or record afresh.")
         _check_parameters(launch, described, signature, {*launch.constants, *config})
-        candidates.append(
-            Candidate(config, {name: signature[name] for name in described.parameters if name in signature}, described)
-        )
-    general = [Candidate(each.config, _general(each.signature), each.kernel) for each in candidates]
+        ordered = {name: signature[name] for name in described.parameters if name in signature}
+        changed = _overridden(project, launch, launch.constants | config, override)
+        candidates.append(Candidate(config, ordered, described, override=changed))
+    general = [replace(each, signature=_general(each.signature)) for each in candidates]
     for is_general, listed in [(False, candidates), *([(True, general)] if general != candidates else [])]:
         yield Request(
             kernel=launch.function,
@@ -83,6 +118,9 @@ def _requests(project: Project, launch: Launch, descriptions: Descriptions) -> I
             way_out='set unbuildable = "leave-out" under [cache]',
             key=launch.key,
             settings=launch.settings,
+            site=launch.site,
+            free=launch.free,
+            grid=launch.grid,
             # Some kernels compile only with their hints, and the workload never asked for the general one.
             optional=is_general or project.leave_out_unbuildable,
         )

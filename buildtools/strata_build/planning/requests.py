@@ -1,10 +1,11 @@
 """What a plan asks of the compilers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from strata_build.toolchains.tritons import Triton
 from strata_kernels.format.signature import Spec
+from strata_matrix import Arch
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Candidate:
     signature: dict[str, Spec]  # a descriptor's block depends on the config
     kernel: Described  # and so may the functions passed as constants
     tuned_for: tuple[str, ...] = ()
+    override: dict[str, int] = field(default_factory=dict)  # what it is built with in place of the caller's values
 
 
 @dataclass(frozen=True)
@@ -50,3 +52,19 @@ class Request:
     all_configs: bool = False
     instructions: tuple[str, ...] = ()
     settings: dict[str, str] | None = None  # Triton's, where a recording tells them
+    exact_products: bool = False
+    site: str | None = None  # where a recorded kernel was launched
+    free: frozenset[str] = frozenset()  # the constants that an override may change
+    grid: frozenset[str] = frozenset()  # those of them that its grid function read
+
+    def way_to_shrink(self, arch: Arch, tile: dict[str, Any]) -> str:
+        """The start of a sentence. The tile is one that fits, if any is known."""
+        if self.site is None:
+            return "Add a smaller config"
+        if tile and self.free.issuperset(tile):
+            values = ", ".join(f"{name} = {value}" for name, value in tile.items())
+            keys = f'function = "{self.kernel}", arch = "{arch}" and config = {{ {values} }}'
+            return f"Add an [[override]] to strata.toml with {keys}"
+        return (
+            f"Its grid does not follow its tile, so launch it with a smaller one{f' at {self.site}' * bool(self.site)}"
+        )

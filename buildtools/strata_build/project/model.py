@@ -26,6 +26,8 @@ def count_combinations(choices: Choices) -> int:
 
 @dataclass(frozen=True)
 class When:
+    """The archs, and the values of types, constants or defines, that a rule applies to."""
+
     archs: frozenset[Arch] | None = None
     values: Choices = field(default_factory=dict)
 
@@ -60,6 +62,8 @@ class Rules:
 
 @dataclass(frozen=True)
 class TritonKernel:
+    """A `[triton.NAME]` table."""
+
     name: str
     function: str
     signature: dict[str, Any]
@@ -69,6 +73,15 @@ class TritonKernel:
     configs: tuple[tuple[When, dict[str, Any]], ...]
     triton: str | None
     rules: Rules
+
+
+@dataclass(frozen=True)
+class Override:
+    """A smaller tile for a recorded kernel on some archs. Its constants are upper limits."""
+
+    function: str
+    archs: tuple[Arch, ...]
+    config: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -82,6 +95,8 @@ class Place:
 
 @dataclass(frozen=True)
 class CudaLibrary:
+    """A `[cuda.NAME]` table."""
+
     name: str
     sources: tuple[str, ...]
     include: tuple[Place, ...]
@@ -99,6 +114,8 @@ class CudaLibrary:
 
 @dataclass(frozen=True)
 class Project:
+    """A whole strata.toml, with its paths resolved."""
+
     file: Path
     name: str
     version: str
@@ -114,6 +131,8 @@ class Project:
     kernels: tuple[TritonKernel, ...]
     libraries: tuple[CudaLibrary, ...]
     triton: str | None = None  # the pinned release
+    exact_products: bool = False
+    overrides: tuple[Override, ...] = ()
 
     @property
     def folder(self) -> Path:

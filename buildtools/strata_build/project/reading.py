@@ -17,6 +17,7 @@ from strata_build.project.model import (
     MAX_VARIANTS,
     Choices,
     CudaLibrary,
+    Override,
     Place,
     Project,
     Rules,
@@ -94,10 +95,15 @@ class _Reader:
             recordings=self.paths("cache.launches", cache.get("launches", ())),
             tuning=self.paths("cache.tuning", cache.get("tuning", ())),
             leave_out_unbuildable=cache.get("unbuildable") == "leave-out",
+            exact_products=cache.get("products") == "exact",
             all_configs=cache.get("configs") == "all",
             kernels=tuple(self.kernel(name, table) for name, table in kernels.items()),
             libraries=tuple(self.library(name, table) for name, table in libraries.items()),
             triton=self.pin("cache", cache),
+            overrides=tuple(
+                Override(table["function"], tuple(self.archs("override.arch", table["arch"])), table["config"])
+                for table in document.get("override", ())
+            ),
         )
 
     def pin(self, key: str, table: dict[str, Any]) -> str | None:

@@ -27,6 +27,8 @@ class Launch:
     configs: list[dict[str, Any]]
     origin: str  # file and line
     settings: dict[str, str] | None = None  # Triton's; format 1 does not tell
+    site: str = ""
+    grid: frozenset[str] = frozenset()  # the constants that its grid function read
 
     @functools.cached_property
     def identity(self) -> str:
@@ -38,6 +40,12 @@ class Launch:
             settings = {name: value for name, value in config.items() if name != SIGNATURE}
             yield settings, self.signature | config.get(SIGNATURE, {})
 
+    @property
+    def free(self) -> frozenset[str]:
+        """The constants that may have other values: its grid follows them, or its autotuner tries several."""
+        first, *others = self.configs
+        return self.grid | {name for other in others for name in other if other[name] != first.get(name)}
+
     def line(self) -> str:
         archs = sorted(self.archs, key=lambda name: int(name[2:]))
         row = {
@@ -47,7 +55,8 @@ class Launch:
             "constants": self.constants,
         }
         row |= {"key": self.key, "signature": self.signature, "configs": self.configs}
-        return json.dumps(row if self.settings is None else row | {"settings": self.settings})
+        row |= {} if self.settings is None else {"settings": self.settings}
+        return json.dumps(row | ({"site": self.site, "grid": sorted(self.grid)} if self.site else {}))
 
 
 def read_launches(paths: Iterable[Path]) -> list[Launch]:
@@ -64,12 +73,20 @@ def merge(launches: Iterable[Launch]) -> list[Launch]:
     merged: dict[str, Launch] = {}
     for launch in launches:
         earlier = merged.get(launch.identity)
-        merged[launch.identity] = replace(earlier, archs=earlier.archs | launch.archs) if earlier else launch
+        merged[launch.identity] = _joined(earlier, launch) if earlier else launch
     # Recording a launch again supersedes its line of format 1, for those archs.
     for launch in list(merged.values()):
         if launch.settings is not None and (old := merged.get(replace(launch, settings=None).identity)):
             merged[old.identity] = replace(old, archs=old.archs - launch.archs)
     return [merged[identity] for identity in sorted(merged) if merged[identity].archs]
+
+
+def _joined(earlier: Launch, later: Launch) -> Launch:
+    """One variant serves both, so its tile can change only as far as both grids follow."""
+    grids = [each.grid for each in (earlier, later) if each.site] or [frozenset()]
+    return replace(
+        earlier, archs=earlier.archs | later.archs, site=later.site or earlier.site, grid=grids[0] & grids[-1]
+    )
 
 
 def _parse(line: str, origin: str) -> Launch:
@@ -90,6 +107,8 @@ def _parse(line: str, origin: str) -> Launch:
         row["configs"],
         origin,
         row.get("settings"),
+        row.get("site", ""),
+        frozenset(row.get("grid", ())),
     )
     changed = [config[SIGNATURE] for config in launch.configs if SIGNATURE in config]
     for name, spec in (item for signature in (launch.signature, *changed) for item in signature.items()):

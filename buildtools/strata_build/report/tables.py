@@ -35,11 +35,13 @@ def kernels_of(cell: CellReport) -> Table:
             str(kernel.most("spills")),
             f"{kernel.on_tensor_cores} of {len(kernel.variants)}",
             str(kernel.evidence),
+            ", ".join(dict.fromkeys(each["name"] for image in kernel.variants for each in image.lowerings)),
         ]
         for kernel in cell.kernels
         if kernel.variants
     ]
-    return [["kernel", "variants", "shared memory", "registers", "spilled bytes", "tensor cores", "evidence"], *rows]
+    figures = "variants", "shared memory", "registers", "spilled bytes", "tensor cores"
+    return [["kernel", *figures, "evidence", "lowerings"], *rows]
 
 
 def variants_of(cell: CellReport) -> Table:
@@ -51,11 +53,12 @@ def variants_of(cell: CellReport) -> Table:
             str(image.spills),
             "yes" if image.tensor_cores else "no",
             show_values(image.config),
+            ", ".join(lowering["name"] for lowering in image.lowerings),
         ]
         for kernel in cell.kernels
         for image in kernel.variants
     ]
-    return [["variant", "shared memory", "registers", "spilled bytes", "tensor cores", "config"], *rows]
+    return [["variant", "shared memory", "registers", "spilled bytes", "tensor cores", "config", "lowerings"], *rows]
 
 
 def omissions(report: Report) -> Table:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from strata_kernels.interop.capture import (
     bind,
     describe_autotuned,
     describe_launch,
+    look_at_config,
     pruned_configs,
     run_config,
 )
@@ -19,6 +21,7 @@ from strata_kernels.interop.device_queries import answer_as, truthfully
 from strata_kernels.interop.import_hooks import when_imported
 from strata_kernels.interop.launches import Interceptor, diverted, unwrap
 from strata_kernels.runtime.driver import Device
+from strata_kernels.runtime.launching.overrides import follow_grid
 
 LAUNCHES, REFUSALS, READ_SM_COUNT = "launches.jsonl", "refusals.txt", "read-sm-count"
 
@@ -29,6 +32,19 @@ def install(folder: str, card: list[Any], on_gpu: bool) -> None:
         when_imported("torch", pretend_cuda)
     answer_as(recorder.card, functools.cache(lambda: recorder.note(READ_SM_COUNT, "")))
     recorder.install()
+
+
+def _describe_call(kernel: Any, grid: Any, bound: dict[str, Any]) -> dict[str, Any]:
+    """Where a launch comes from, and the constants that its grid follows."""
+    site = ""
+    for frame, line in traceback.walk_stack(None):
+        module = frame.f_globals.get("__name__", "")
+        if module.partition(".")[0] not in ("triton", "strata_kernels", "strata_build"):
+            folders = (frame.f_globals.get("__package__") or "").split(".")
+            site = "/".join(filter(None, [*folders, f"{os.path.basename(frame.f_code.co_filename)}:{line}"]))
+            break
+    read = follow_grid(grid, bound)[1]
+    return {"site": site, "grid": [param.name for param in kernel.params if param.is_constexpr and param.name in read]}
 
 
 class _Recorder(Interceptor):
@@ -57,18 +73,21 @@ class _Recorder(Interceptor):
         return len(self.seen) > count
 
     def launch(self, kernel: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.record(kernel, lambda: describe_launch(kernel, bind(kernel, args, kwargs)))
+        bound = bind(kernel, args, kwargs)
+        self.record(kernel, lambda: describe_launch(kernel, bound) | _describe_call(kernel, grid, bound))
         return self._run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
 
     def autotune(self, tuner: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         kwargs = dict(kwargs, grid=grid, warmup=warmup)
-        self.record(unwrap(tuner), lambda: describe_autotuned(tuner, args, kwargs))
+        first = pruned_configs(tuner, args, kwargs)[0]
+        call = look_at_config(tuner, first, args, kwargs, lambda kernel, bound: _describe_call(kernel, grid, bound))
+        self.record(unwrap(tuner), lambda: describe_autotuned(tuner, args, kwargs) | call)
         with diverted(self._run):
             if self.on_gpu:
                 with truthfully():
                     return self.triton_autotune(tuner, *args, **kwargs)
-            tuner.best_config = pruned_configs(tuner, args, kwargs)[0]
-            return run_config(tuner, tuner.best_config, args, kwargs)
+            tuner.best_config = first
+            return run_config(tuner, first, args, kwargs)
 
     def _run(self, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         with truthfully():

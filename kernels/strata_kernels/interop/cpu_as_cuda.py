@@ -119,6 +119,8 @@ def _patch_cuda_module(torch: Any, patches: Patches) -> None:
         patches.set(torch.cuda, name, type(name, (_Inert,), {}))
     for name in ("range_push", "range_pop", "mark"):
         patches.set(torch.cuda.nvtx, name, always(None))
+    patches.set(torch._C, "_cuda_getCurrentRawStream", always(0))
+    patches.set(torch.accelerator, "current_accelerator", always(torch.device("cuda")))
     patches.set(torch.version, "cuda", torch.version.cuda or "12.9")
 
 

@@ -69,9 +69,15 @@ def make_plan(selection: Selection, variant: Variant) -> _launcher.LaunchPlan:
 
 
 def make_launcher(selection: Selection, variant: Variant) -> Launcher:
-    plan = make_plan(selection, variant)
+    launcher: Launcher
+    launcher = plan = make_plan(selection, variant)
     if variant.scratch[0] or any(map(descriptor_rank, leaves(list(variant.signature.values())))):
         from strata_kernels.runtime.launching.descriptors import ExpandingLaunch
 
-        return ExpandingLaunch(selection, variant, plan)
-    return plan
+        launcher = ExpandingLaunch(selection, variant, plan)
+    for lowering in variant.lowerings:
+        if lowering["name"] == "override":
+            from strata_kernels.runtime.launching.overrides import overridden
+
+            launcher = overridden(launcher, variant, lowering)
+    return launcher

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from strata_build.compiling.ptxas import assemble
+from strata_build.compiling.triton.lowering.model import Task
 from strata_build.execution.job_servers import JobServer
 from strata_build.execution.processes import Children
 from strata_build.store import Entry, digest, key_of
@@ -20,13 +21,13 @@ class TritonJob:
     """Plain data: running it needs neither the project nor torch."""
 
     triton: Triton
-    arch: int
+    task: Task
+    shared_limit: int
     ptx_version: int
     ir: str
     is_gluon: bool
     options: dict[str, Any]
     settings: dict[str, str]
-    lowerings: tuple[str, ...]
 
     @property
     def inputs(self) -> dict[str, Any]:

@@ -1,74 +1,103 @@
 """Builds one variant: tries its configs in order, and chooses by the compiler's own figures."""
 
 import logging
+from collections.abc import Callable
 
 from strata_build.compiling.tools import Outcome, Tools
-from strata_build.compiling.triton.images import BuiltImage, RefusedError, build_image
+from strata_build.compiling.triton import fitting
+from strata_build.compiling.triton.advice import explain_refusals, remarks_on
+from strata_build.compiling.triton.images import BuiltImage, Prepared, RefusedError, prepare
 from strata_build.execution.processes import CompileError
 from strata_build.planning.front_ends import FrontEnds
 from strata_build.planning.requests import Candidate, Request
 from strata_kernels.format.entries import LeftOut, show_values
 from strata_matrix import Cell
 
-_Refusals = list[tuple[Candidate, RefusedError]]
 _log = logging.getLogger(__name__)
 
 
 def build_variant(request: Request, cell: Cell, tools: Tools, front_ends: FrontEnds) -> Outcome:
     if request.unsupported:
         return Outcome((_left_out(request, request.unsupported),))
-    passed: list[BuiltImage] = []
-    refusals: _Refusals = []
-    for candidate in request.candidates:
-        try:
-            result = build_image(request, candidate, cell, tools, front_ends)
-        except CompileError as error:
-            # Passing over this config would make the wheel depend on how busy the machine was.
-            return Outcome(failure=f"{request.label} did not compile for {cell.arch}{_at(candidate)}: {error}.")
-        except RefusedError as refused:
-            _log.debug("%s on %s%s: it %s", request.label, cell, _at(candidate), refused.reason)
-            refusals.append((candidate, refused))
-            continue
-        passed.append(result)
-        if not request.all_configs and (result.is_lean or result.variant.tuned_for):
-            return _finish(request, cell, [result])
-    if passed:
-        passed.sort(key=lambda image: 0 if image.is_lean else image.variant.spills)
-        return _finish(request, cell, passed if request.all_configs else passed[:1])
-    problem = _explain(refusals, cell)
+    search = _Search(request, cell, lambda candidate: prepare(request, candidate, cell, tools, front_ends))
+    try:
+        if chosen := search.choose():
+            return _finish(chosen)
+        problem, remedy = explain_refusals(request, cell, search.refusals, tools, front_ends)
+    except CompileError as error:
+        # Passing over this config would make the wheel depend on how busy the machine was.
+        config = show_values(search.current.config)
+        return Outcome(
+            failure=f"{request.label} did not compile for {cell.arch}{f' with ({config})' * bool(config)}: {error}."
+        )
     if request.optional:
         return Outcome((_left_out(request, f"it {problem}"),), warnings=(f"{request.label} is left out: it {problem}",))
-    change = "Change the kernel" if refusals[-1][1].shared is None else "Add a smaller config"
-    return Outcome(failure=f"{request.label} {problem} {change}, or {request.way_out}.")
+    return Outcome(failure=f"{request.label} {problem} {remedy}, or {request.way_out}.")
 
 
-def _finish(request: Request, cell: Cell, images: list[BuiltImage]) -> Outcome:
-    best, warnings = images[0].variant, []
-    if not images[0].is_lean:
-        warnings.append(
-            f"{best.label} spills {best.spills} bytes per thread on {cell.arch} ({show_values(best.config)}), and "
-            "may be slow. Add a smaller config, or more warps."
+class _Search:
+    """A config that builds as it is written comes before any that has to be fitted."""
+
+    def __init__(self, request: Request, cell: Cell, prepare: Callable[[Candidate], Prepared]) -> None:
+        self._request, self._cell, self._prepare = request, cell, prepare
+        self._passed: list[tuple[Prepared, BuiltImage]] = []
+        self._too_large: list[tuple[Prepared, RefusedError]] = []
+        self.refusals: list[tuple[Candidate, RefusedError]] = []
+        self.current = request.candidates[0]
+
+    def choose(self) -> list[tuple[Prepared, BuiltImage]]:
+        """The best first, and nothing if all are refused."""
+        hopeless = []
+        for candidate in self._request.candidates:
+            self.current = candidate
+            try:
+                prepared = self._prepare(candidate)
+            except RefusedError as refused:
+                self._refuse(refused)
+                continue
+            if not (candidate.tuned_for or self._request.all_configs) and fitting.is_hopeless(prepared, self._passed):
+                hopeless.append(prepared)
+            elif self._try(prepared):
+                return self._passed[-1:]
+        for prepared in sorted(hopeless, key=fitting.weight_of):
+            if not self._passed:
+                self._try(prepared)
+        for prepared, too_large in self._too_large:
+            if not self._passed:
+                self._try(prepared, too_large)
+        self._passed.sort(key=lambda pair: 0 if pair[1].is_lean else pair[1].variant.spills)
+        if self._passed:
+            prepared, image = self._passed[0]
+            self.current, self._passed[0] = prepared.candidate, (prepared, fitting.with_fewer_spills(prepared, image))
+        return self._passed if self._request.all_configs else self._passed[:1]
+
+    def _try(self, prepared: Prepared, too_large: RefusedError | None = None) -> bool:
+        """Whether the search is over."""
+        self.current = prepared.candidate
+        try:
+            image = fitting.into_shared_memory(prepared, too_large) if too_large else fitting.as_written(prepared)
+        except RefusedError as refused:
+            if refused.shared is not None and not too_large:
+                self._too_large.append((prepared, refused))
+            else:
+                self._refuse(refused)
+            return False
+        _log.debug(
+            "%s on %s, %s: it spills %d", self._request.label, self._cell, self.current.config, image.variant.spills
         )
-    if images[0].wants_tensor_cores and not best.tensor_cores:
-        cause = f"it {images[0].passed_over or 'multiplies a type that Triton has none for on this arch'}"
-        warnings.append(f"{best.label} uses multiply-adds and no tensor cores on {cell.arch}: {cause}.")
+        self._passed.append((prepared, image))
+        return not self._request.all_configs and (image.is_lean or bool(image.variant.tuned_for))
+
+    def _refuse(self, refused: RefusedError) -> None:
+        _log.debug("%s on %s, %s: it %s", self._request.label, self._cell, self.current.config, refused.reason)
+        self.refusals.append((self.current, refused))
+
+
+def _finish(chosen: list[tuple[Prepared, BuiltImage]]) -> Outcome:
+    images = [image for _, image in chosen]
     files = {name: data for image in images for name, data in image.files.items()}
     tritons = frozenset(triton for image in images for triton in image.tritons)
-    return Outcome(tuple(image.variant for image in images), files, tuple(warnings), tritons=tritons)
-
-
-def _explain(refusals: _Refusals, cell: Cell) -> str:
-    if all(refused.shared is not None for _, refused in refusals):
-        candidate, smallest = min(refusals, key=lambda pair: pair[1].shared or 0)
-        config = show_values(candidate.config) or "the default"
-        return f"does not fit {cell.arch}: its smallest config ({config}) {smallest.reason}."
-    firsts = {refused.reason: candidate for candidate, refused in reversed(refusals)}
-    lines = [f"{_at(candidate)}, it {reason}.".lstrip(", ") for reason, candidate in reversed(firsts.items())]
-    return f"cannot be built for {cell.arch}: " + "\n    ".join(lines[:3])
-
-
-def _at(candidate: Candidate) -> str:
-    return f" with ({show_values(candidate.config)})" if candidate.config else ""
+    return Outcome(tuple(image.variant for image in images), files, remarks=remarks_on(*chosen[0]), tritons=tritons)
 
 
 def _left_out(request: Request, reason: str) -> LeftOut:

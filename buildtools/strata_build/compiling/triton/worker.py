@@ -11,9 +11,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import make_backend
 from triton.runtime.driver import driver
 
-from strata_build.compiling.triton.lowering import LOWERINGS
-from strata_build.compiling.triton.lowering.model import UnknownFormError
-from strata_build.compiling.triton.lowering.pipeline import Pipeline
+from strata_build.compiling.triton.lowering.model import Stage, Task, UnknownFormError
+from strata_build.compiling.triton.lowering.pipeline import Pipeline, TooLargeError
 from strata_build.execution.forking import Channel
 
 METADATA = ("name", "num_warps", "shared", "tmem_size", "global_scratch_size", "global_scratch_align")
@@ -30,33 +29,39 @@ def stages_of(backend: Any, options: Any, *, is_gluon: bool) -> dict[str, Any]:
 
 
 def compile_job(job: dict[str, Any]) -> dict[str, Any]:
-    target = GPUTarget("cuda", job["arch"], 32)
+    task = Task(*job["task"])
+    target = GPUTarget("cuda", task.arch, 32)
     driver.set_active(types.SimpleNamespace(get_current_target=lambda: target))
     os.environ.update(job["settings"])
     backend = make_backend(target)
     options = backend.parse_options(job["options"] | {"ptx_version": job["ptx_version"]})
-    pipeline = Pipeline(backend, [LOWERINGS[name] for name in job["lowerings"]])
+    pipeline = Pipeline(backend, task)
     stages, metadata = stages_of(backend, options, is_gluon=job["is_gluon"]), {"target": target, **vars(options)}
     facts = {
         "descriptor_flags": (RELEASE >= _FIRST_WITH_PADDING) + (RELEASE >= _FIRST_WITH_ROUNDING),
         "lowerings": pipeline.applied,
     }
 
+    def lowered(stage: Stage, module: Any) -> Any:
+        text = pipeline.lower(stage, module)
+        return stages["ttir"](pipeline.parse(text), metadata) if text else module
+
     module = pipeline.parse(job["ir"])
     if "ttir" in stages:
         module = stages["ttir"](module, metadata)
-        if lowered := pipeline.lower("ttir", module):
-            module = stages["ttir"](pipeline.parse(lowered), metadata)
-    facts["narrow_dot"] = bool(re.search(r"tt\.dot\b.*tensor<[\dx]+x(b?f16|i8|f8)", str(module)))
+    facts["products"] = sorted(set(re.findall(r"= tt\.dot\b.*?tensor<(?:\d+x)+(\w+)", str(module))))
+    module = lowered("ttir", module)
     if handed := pipeline.lower("handover", module):
         return facts | {"code": handed, "handed_over": True}
+    module = lowered("staging", module)
     module = pipeline.make_ttgir(lambda module: stages["ttgir"](module, metadata), module)
     # With Volta's matrix instructions, Triton 3.2 gives a tile that is transposed in shared memory the wrong swizzle.
     if "versionMajor = 1" in (text := str(module)) and re.search(r"tt\.trans\b.*memdesc", text):
         raise UnknownFormError(
             "has a tl.trans that feeds a tl.dot, which Triton 3.2 would miscompile. Load that tile transposed"
         )
-    ptx = stages["ptx"](stages["llir"](module, metadata), metadata)
+    llvm_ir = pipeline.make_llir(lambda module: stages["llir"](module, metadata), module, job["shared_limit"])
+    ptx = stages["ptx"](llvm_ir, metadata)
     return (
         facts
         | {name: metadata.get(name) or 0 for name in METADATA}
@@ -75,6 +80,8 @@ def _answer(job: dict[str, Any]) -> dict[str, Any]:
         return compile_job(job)
     except UnknownFormError as error:
         return {"unknown_form": str(error)}
+    except TooLargeError as error:
+        return {"too_large": error.args[0]}
 
 
 def main() -> None:

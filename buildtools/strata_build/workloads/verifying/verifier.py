@@ -23,6 +23,7 @@ from strata_kernels.interop.plain_triton import NoReferenceError, PlainKernel
 from strata_kernels.runtime.launching.observers import as_function
 from strata_kernels.runtime.loading import Launcher
 from strata_kernels.runtime.selection import Selection
+from strata_matrix import ARCHS
 
 if TYPE_CHECKING:
     from strata_build.workloads.verifying.comparison import Comparison
@@ -155,7 +156,13 @@ class _CheckedLaunch:
         version = int("".join(re.findall(r"\.version (\d+)\.(\d)", self._ptx)[0]))
         by_name = self._function is None
         function, declared = (self._import_function(), self._variant.signature) if by_name else (self._function, {})
-        return PlainKernel(function, self._selection.cell.arch, self._selection.device, version, declared)
+        arch = self._selection.cell.arch
+        # Below sm89, plain Triton rounds e5m2 in its own way, and a wheel rounds as sm89 does.
+        if any(lowering["name"] == "fp8" for lowering in self._variant.lowerings):
+            first = next(each for each in ARCHS if "fp8" in each.features)
+            if first.number <= self._selection.device.number:
+                arch, version = first, first.ptx.major * 10 + first.ptx.minor
+        return PlainKernel(function, arch, self._selection.device, version, declared)
 
     def _import_function(self) -> Any:
         entry = self._selection.manifest.kernel(self._variant.kernel)

@@ -55,6 +55,8 @@ def run_front_end(
         source, target, resolved = _bind(kernel, values | constants, options)
         typed = _settle_types(kernel, source, signature)
         backend = make_backend(target)
+        # Triton refuses this type for the archs that lack it. A build lowers it for them.
+        resolved["supported_fp8_dtypes"] = tuple(sorted({*resolved["supported_fp8_dtypes"], "fp8e4nv"}))
         parsed, context = backend.parse_options(resolved), ir.context()
         ir.load_dialects(context)
         backend.load_dialects(context)

@@ -23,6 +23,8 @@ class LaunchObserver(Protocol):
 
 def as_function(launcher: Launcher, variant: Variant) -> Launch:
     """Only a dispatcher can start a launch plan from arguments by name."""
+    if not isinstance(launcher, _launcher.LaunchPlan):
+        return launcher
     names = tuple(variant.signature)
     nothing = (False,) * len(names), (MISSING,) * len(names)
     dispatcher = _launcher.Dispatcher(variant.label, names, *nothing, 0, lambda *_: launcher)

@@ -1,23 +1,40 @@
 """What a lowering is, and what it may ask of the compiler."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 # Where a lowering runs:
 #   "ttir"      after Triton's first stage, which has inlined the kernel's helpers
 #   "handover"  after those, and then the arch's older back end takes the IR over
+#   "staging"   after those, on the same IR, if it was not handed over
 #   "layouts"   inside the second stage: each tensor has a layout, and no product has its instructions yet
 #   "ptx"       after the last stage, in the build's own process, so that cells can share a compile
-Stage = Literal["ttir", "handover", "layouts", "ptx"]
+Stage = Literal["ttir", "handover", "staging", "layouts", "ptx"]
 
 
 class UnknownFormError(Exception):
     """The code has a form that a lowering was not written for. The message completes a sentence that starts "it"."""
 
 
+class Task(NamedTuple):
+    """What a lowering may know of the compile that it is part of."""
+
+    lowerings: Sequence[str]  # all that are tried
+    arch: int
+    features: Collection[str]  # the arch's
+    threads: int
+    stages: int
+    pieces: int  # into how many each product must be cut, at least
+    unrolled: int  # how many of one product's multiply-adds a thread should have in a row
+    exact: bool  # the project keeps products off tensor cores of another type
+    ieee_by_default: bool  # a product's IEEE precision may come from Triton's setting, and not from its author
+
+
 class Compiler(Protocol):
     """The back end that is at work, over IR as text."""
+
+    task: Task
 
     def choose_product_instructions(self, ir: str) -> str: ...
 
@@ -34,22 +51,23 @@ class Lowering:
     effect: str  # on results, in one sentence
     stage: Stage
     concerns: str  # a pattern. Where the front end's IR lacks it, the lowering is not even tried
-    # Takes the code, and with IR a Compiler too. Gives None for code that it has no reason to change, and raises
+    # Takes IR and a Compiler, or PTX and a Task. Gives None for code that it has no reason to change, and raises
     # UnknownFormError rather than guess.
     rewrite: Callable[..., Rewritten | None]
     has: frozenset[str] = frozenset()  # it serves an arch with all of these features
     lacks: frozenset[str] = frozenset()  # and none of these
-    optional: bool = False  # without it the kernel is still right, and only slower
+    stands_in_for: str = ""  # it is used only where this optional one is not
+    finish: Callable[[str], str] | None = None  # a second half, on the LLVM IR of code that `rewrite` has changed
 
     def serves(self, features: frozenset[str]) -> bool:
         return self.has <= features and not self.lacks & features
 
 
-def apply(lowerings: Iterable[Lowering], text: str, *compiler: Compiler) -> tuple[str, list[dict[str, Any]]]:
+def apply(lowerings: Iterable[Lowering], text: str, context: Compiler | Task) -> tuple[str, list[dict[str, Any]]]:
     """The new code, and the lowerings that changed it, as a manifest lists them."""
     applied = []
     for lowering in lowerings:
-        if rewritten := lowering.rewrite(text, *compiler):
+        if rewritten := lowering.rewrite(text, context):
             text = rewritten.text
             applied.append({"name": lowering.name, "effect": lowering.effect, "bound": rewritten.bound})
     return text, applied

@@ -6,7 +6,7 @@ lives. A wait for all of them is handled rightly, so where a wgmma reads registe
 
 import re
 
-from strata_build.compiling.triton.lowering.model import Lowering, Rewritten
+from strata_build.compiling.triton.lowering.model import Lowering, Rewritten, Task
 
 # After the accumulators comes the left operand: a list of registers, or else one descriptor of shared memory.
 _READS_REGISTERS = re.compile(r"wgmma\.mma_async\S*\s*\{[^}]*\}\s*,\s*\{")
@@ -19,7 +19,7 @@ def is_exposed(ptx: str) -> bool:
     return any(_READS_REGISTERS.search(shared + each) and _PARTIAL_WAIT.search(shared + each) for each in kernels)
 
 
-def _rewrite(ptx: str) -> Rewritten | None:
+def _rewrite(ptx: str, task: Task) -> Rewritten | None:
     return Rewritten(_PARTIAL_WAIT.sub(r"\1 0;", ptx)) if is_exposed(ptx) else None
 
 

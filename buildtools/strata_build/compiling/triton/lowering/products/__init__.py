@@ -4,8 +4,10 @@ import re
 from typing import NamedTuple
 
 from strata_build.compiling.triton.lowering.ir import TENSOR, Operation, element_of
+from strata_build.compiling.triton.lowering.ir.building import Value
 from strata_build.compiling.triton.lowering.model import UnknownFormError
 
+ON_TURING = (["f16", "f16", "f32"], ["f16", "f16", "f16"], ["i8", "i8", "i32"])  # what its tensor cores multiply
 _NAMES = {"f16": "fp16", "f32": "fp32", "f64": "fp64", "i8": "int8"}
 
 
@@ -17,6 +19,19 @@ class Product(NamedTuple):
     @property
     def elements(self) -> list[str]:
         return list(map(element_of, self.types))
+
+    @property
+    def values(self) -> list[Value]:
+        return list(map(Value, self.operands, self.types))
+
+    @property
+    def result(self) -> str:
+        return self.operation.results[0]
+
+    @property
+    def attributes(self) -> str:
+        """As they stand after its operands."""
+        return self.operation.rest.rpartition(f" : {self.types[0]} *")[0].rpartition(self.operands[-1])[2]
 
     @property
     def kind(self) -> str:
@@ -47,6 +62,8 @@ def reordering_bound(module: Operation) -> float:
     A sum in fp32 hardly moves, but that can tip a later rounding to a narrower type, so the bound is two steps of the
     narrowest that the kernel rounds to. A sum in fp16 is rounded at every term by multiply-adds, and drifts.
     """
+    if all(product.kind == "int8" for product in find_products(module)):
+        return 0.0
     in_fp16 = any(product.elements[-1] == "f16" for product in find_products(module))
     steps = {"f8E5": 2**-2, "f8E4": 2**-3, "bf16": 2**-7, "f16": 2**-10}
     rounded_to = re.findall(

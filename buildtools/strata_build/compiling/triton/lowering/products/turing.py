@@ -1,7 +1,7 @@
-"""fp16 products on Turing's tensor cores.
+"""fp16 and int8 products on Turing's tensor cores.
 
 Triton still knows Turing's instructions, but the pass that gives a product its tensor-core layout turns down any arch
-before Ampere. So that pass alone is run as for Ampere, on the fp16 products alone, and their layouts are then marked as
+before Ampere. So that pass alone is run as for Ampere, on those products alone, and their layouts are then marked as
 Turing's. Every other pass, and every other product, goes as Triton compiles it for the real arch.
 """
 
@@ -9,20 +9,19 @@ import re
 
 from strata_build.compiling.triton.lowering.ir import TENSOR, Module, Operation
 from strata_build.compiling.triton.lowering.model import Compiler, Lowering, Rewritten, UnknownFormError
-from strata_build.compiling.triton.lowering.products import Product, find_products, reordering_bound
+from strata_build.compiling.triton.lowering.products import ON_TURING, Product, find_products, reordering_bound
 
 _TARGET = re.compile(r'ttg\.target = "cuda:\d+"')
 _AMPERE_TARGET = 'ttg.target = "cuda:80"'
 _LAYOUT = "#ttg.nvidia_mma<{"
 _AMPERE_LAYOUT, _TURING_LAYOUT = (f"{_LAYOUT}versionMajor = 2, versionMinor = {minor}," for minor in (0, 1))
 _HIDDEN = "builtin.unrealized_conversion_cast"  # no pass looks into it
-_TURINGS = (["f16", "f16", "f32"], ["f16", "f16", "f16"])
 
 
 def _rewrite(ir: str, compiler: Compiler) -> Rewritten | None:
     module = Module(ir)
     products = find_products(module)
-    others = [product for product in products if product.kind == "dot_scaled" or product.elements not in _TURINGS]
+    others = [product for product in products if product.kind == "dot_scaled" or product.elements not in ON_TURING]
     if len(others) == len(products):
         return None
     if len(targets := _TARGET.findall(ir)) != 1 or _LAYOUT in ir:
@@ -53,11 +52,10 @@ def _reveal(product: Product, cast: Operation) -> None:
 
 TURING_PRODUCTS = Lowering(
     name="turing-products",
-    effect="fp16 products run on tensor cores, which add their terms in another order than multiply-adds do.",
+    effect="fp16 and int8 products run on tensor cores, which add floats in another order than multiply-adds do.",
     stage="layouts",
     concerns=r"tt\.dot",
     rewrite=_rewrite,
     has=frozenset({"mma", "ldmatrix"}),
     lacks=frozenset({"mma-k16"}),
-    optional=True,
 )

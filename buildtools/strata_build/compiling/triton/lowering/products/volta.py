@@ -100,5 +100,4 @@ VOLTA_PRODUCTS = Lowering(
     rewrite=_rewrite,
     has=frozenset({"mma"}),
     lacks=frozenset({"ldmatrix"}),
-    optional=True,
 )

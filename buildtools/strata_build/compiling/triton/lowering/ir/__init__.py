@@ -17,6 +17,11 @@ _VALUE = re.compile(rf"{_STRING}|({_NAME})(#\d+)?")
 _START = re.compile(rf' *(?:((?:{_NAME}(?::\d+)?(?:, )?)+) = )?"?([\w.]*)')
 _ARGUMENT = re.compile(rf"{_STRING}|({_NAME})(?= = |: )")
 _SHAPE = re.compile(r"tensor<((?:\d+x)+)(\w+|!tt\.ptr<\w+>)[,>]")
+_PURE = re.compile(
+    r"|(arith|math|scf|ub)\.\w+|llvm\.intr\.assume|tt\.(addptr|bitcast|broadcast|cat|clampf|dot|elementwise_inline_asm"
+    r"|expand_dims|extern_elementwise|fp_to_fp|gather|get_num_programs|get_program_id|int_to_ptr|join|load|make_range"
+    r"|mulhiui|precise_divf|precise_sqrt|ptr_to_int|reduce(\.return)?|reshape|scan(\.return)?|splat|split|trans)"
+)
 
 
 @dataclass(eq=False)
@@ -36,6 +41,13 @@ class Operation:
     def results(self) -> list[str]:
         listed = re.findall(rf"({_NAME})(?::(\d+))?", self._start[1] or "")
         return [f"{name}#{index}" if count else name for name, count in listed for index in range(int(count or 1))]
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether running it once more, or at another time, could show. An operation that is new to us could."""
+        if not _PURE.fullmatch(self.name) or re.search("isVolatile = true|pure = false", self.line):
+            return True
+        return any(operation.has_effects for operation in self.body)
 
     @property
     def arguments(self) -> list[str]:
@@ -65,25 +77,29 @@ class Operation:
             yield from operation.walk()
 
     def use(self, replacements: Mapping[str, str]) -> None:
-        """Swaps its own operands."""
-        rest = _VALUE.sub(lambda found: replacements.get(found[0], found[0]), self.rest)
-        self.line = self.line[: self._start.end()] + rest
+        """Swaps operands, its own and those inside it."""
+        for each in (self, *self.walk()):
+            rest = _VALUE.sub(lambda found: replacements.get(found[0], found[0]), each.rest)
+            each.line = each.line[: each._start.end()] + rest
 
-    def insert_before(self, *lines: "str | Operation") -> None:
-        self._splice(0, 0, lines)
+    def define(self, results: list[str]) -> None:
+        """Gives its results other names."""
+        start = self._start
+        self.line = f"{', '.join(results)} = " * bool(results) + self.line[start.end(1) + 3 if start[1] else 0 :]
 
-    def insert_after(self, *lines: "str | Operation") -> None:
-        self._splice(1, 1, lines)
+    def insert_before(self, *code: object) -> None:
+        """Each piece of code is taken as its text."""
+        self._splice(0, 0, code)
 
-    def replace_with(self, *lines: "str | Operation") -> None:
-        self._splice(0, 1, lines)
+    def insert_after(self, *code: object) -> None:
+        self._splice(1, 1, code)
 
-    def _splice(self, start: int, stop: int, lines: tuple["str | Operation", ...]) -> None:
+    def replace_with(self, *code: object) -> None:
+        self._splice(0, 1, code)
+
+    def _splice(self, start: int, stop: int, code: tuple[object, ...]) -> None:
         assert self.parent
-        index, new = (
-            self.parent.body.index(self),
-            [Operation(each) if isinstance(each, str) else each for each in lines],
-        )
+        index, new = self.parent.body.index(self), parse("\n".join(map(str, code))).body
         for operation in new:
             operation.parent = self.parent
         self.parent.body[index + start : index + stop] = new
@@ -92,21 +108,28 @@ class Operation:
         return "\n".join(filter(None, [self.line, *map(str, self.body), self.end]))
 
 
+def parse(text: str) -> Operation:
+    """A nameless operation that holds these."""
+    inside = top = Operation("")
+    for line in filter(None, map(str.strip, text.splitlines())):
+        opens, closes = line.endswith("{"), line.startswith("}")
+        if closes and not opens:
+            inside.end, inside = line, inside.parent or top
+            continue
+        inside.body.append(Operation(line, parent=inside))
+        if opens and not closes:
+            inside = inside.body[-1]
+    return top
+
+
 class Module(Operation):
     """Every value gets a name of its own: Triton uses the same ones in regions that are side by side."""
 
     def __init__(self, text: str) -> None:
-        super().__init__("")
+        super().__init__("", parse(text).body)
         self._numbers = itertools.count()
-        inside: Operation = self
-        for line in filter(None, map(str.strip, text.splitlines())):
-            opens, closes = line.endswith("{"), line.startswith("}")
-            if closes and not opens:
-                inside.end, inside = line, inside.parent or self
-                continue
-            inside.body.append(Operation(line, parent=inside))
-            if opens and not closes:
-                inside = inside.body[-1]
+        for operation in self.body:
+            operation.parent = self
         self._rename(self, ChainMap())
 
     def new_value(self) -> str:
@@ -115,20 +138,24 @@ class Module(Operation):
     def definitions(self) -> dict[str, Operation]:
         return {result: operation for operation in self.walk() for result in operation.results}
 
-    def _rename(self, owner: Operation, outer: ChainMap[str, str]) -> None:
-        def renamed(line: str, names: Mapping[str, str]) -> str:
-            return _VALUE.sub(lambda found: names[found[1]] + (found[2] or "") if found[1] else found[0], line)
+    def copy(self, operation: Operation, replacements: Mapping[str, str] = {}) -> Operation:
+        """With new names for all that it defines, and these operands swapped."""
+        holder = parse(str(operation))
+        self._rename(holder, ChainMap(dict(replacements)))
+        return holder.body[0]
 
+    def _rename(self, owner: Operation, outer: ChainMap[str, str]) -> None:
         for _, grouped in itertools.groupby(owner.body, lambda each: each.line.startswith("}")):
             region = list(grouped)
             # A branch may use a value that a later block defines.
             defined = [name for each in region for name in (each.results if each.name else each.arguments)]
-            scope = outer.new_child({name.partition("#")[0]: self.new_value() for name in defined})
+            scope = outer.new_child({name: self.new_value() for name in defined})
             for operation in region:
                 inner = scope.new_child({name: self.new_value() for name in operation.arguments if operation.name})
-                operation.line = renamed(operation.line[: operation._start.end()], scope) + renamed(
-                    operation.rest, inner
-                )
+                rest = _VALUE.sub(lambda found, names=inner: names.get(found[0], found[0]), operation.rest)  # type: ignore[misc]
+                operation.line = operation.line[: operation._start.end()] + rest
+                if results := operation.results:
+                    operation.define([scope[name] for name in results])
                 self._rename(operation, inner)
 
 

@@ -1,0 +1,187 @@
+"""Each lowering, replayed, beside the same kernel as plain Triton compiles it for this GPU, which needs none."""
+
+import importlib
+import itertools
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import strata_kernels
+from support.projects import LOWERED, strata_build, unpack
+
+pytestmark = [pytest.mark.isolated, pytest.mark.parametrize("arch", ["sm60", "sm61", "sm70", "sm75", "sm86"])]
+FORMS = "summed", "stored", "transposed", "batched"
+
+
+@pytest.fixture(scope="module")
+def wheels(tmp_path_factory):
+    return Path(os.environ.get("STRATA_TEST_WHEELS") or tmp_path_factory.mktemp("lowered")).absolute()
+
+
+@pytest.fixture
+def start(wheels, arch, tmp_path):
+    """Called in the test's own process. It gives torch, the wheel's kernels by name, and the plain ones."""
+
+    def start():
+        import torch
+
+        if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
+            pytest.skip("needs an sm90 GPU")
+        if not any(wheels.glob(f"lowered_{arch}_*")):
+            assert strata_build("wheel", LOWERED, "--arch", arch, "--cuda", 12, "--out", wheels).status == 0
+        sys.path[:0] = [str(unpack(wheels.glob(f"lowered_{arch}_*"), tmp_path)), str(LOWERED)]
+        os.environ["STRATA_KERNELS_AS"] = arch
+        torch.manual_seed(0)
+        torch.set_default_device("cuda")
+        return torch, strata_kernels.load("lowered").kernel, importlib.import_module("lowered_kernels")
+
+    return start
+
+
+def same_values(left, right):
+    """Zeros of both signs differ, and NaNs do not."""
+    left, right = left.double(), right.double()
+    return bool((((left == right) & (left.signbit() == right.signbit())) | (left.isnan() & right.isnan())).all())
+
+
+def hard_floats(torch):
+    """Every fp16 and bf16 value, the fp32 values next to each, and random bits."""
+    codes = torch.arange(2**16).short()
+    exact = torch.cat([codes.view(torch.half).float(), codes.view(torch.bfloat16).float()]).view(torch.int32)
+    return torch.cat([exact, exact + 1, exact - 1, torch.randint(-(2**31), 2**31, exact.shape).int()]).view(torch.float)
+
+
+def test_conversions(start):
+    torch, kernel, plain = start()
+    small, wide = (torch.float8_e4m3fn, torch.float8_e5m2), (torch.half, torch.bfloat16, torch.float)
+    sources = {dtype: torch.arange(256).byte().view(dtype) for dtype in small}
+    sources |= {dtype: torch.arange(2**16).short().view(dtype) for dtype in wide[:2]} | {wide[2]: hard_floats(torch)}
+    for name, pairs in (("widen", (small, wide)), ("narrow", (wide, (*small, torch.bfloat16)))):
+        for source, target in itertools.product(*pairs):
+            ours, theirs = (torch.empty_like(sources[source], dtype=target) for _ in range(2))
+            kernel(name)[(len(ours) // 256,)](sources[source], ours)
+            plain.convert[(len(ours) // 256,)](sources[source], theirs)
+            if (source, target) == (torch.float8_e5m2, torch.bfloat16):  # Triton makes numbers of its inf and NaN
+                theirs = theirs.where(sources[source].float().isfinite(), sources[source].bfloat16())
+            assert same_values(ours, theirs), (source, target)
+
+
+def hard_operands(torch, dtype, depth):
+    """Pairs of 32 rows. Each pair has its own difficulty."""
+    left, right = torch.randn(2, 10, 32, depth).double()
+    limits = torch.finfo(dtype)
+    if dtype in (torch.bfloat16, torch.float):
+        left[1] *= torch.logspace(-30, 30, 32)[:, None]
+        right[1] *= torch.logspace(-5, 5, 32)[:, None]
+        left[2, :, 40:] *= 1e20  # it outgrows the scale of the first tile
+        left[3], right[3] = left[3] * 1e-39, right[3] * 1e36  # subnormals
+        left[4], right[4] = left[4].sign() * limits.max, right[4] * 1e-30
+    else:
+        left[3], left[4] = left[3] * limits.tiny / 4, left[4].sign() * limits.max
+    left[5, ::2], right[5, ::3], left[6, :, :32] = 0, 0, 0
+    left[7, 1:9, -5:], right[7, 4, :1] = torch.nan, torch.nan
+    if dtype != torch.float8_e4m3fn:  # which has no inf
+        left[8, 3, :1], left[8, 5, -1:], right[9, 7, 33:34] = torch.inf, -torch.inf, torch.inf
+    return left.to(dtype), right.to(dtype)
+
+
+def test_float_products(start, arch):
+    torch, kernel, plain = start()
+    dtypes = torch.half, torch.bfloat16, torch.float, torch.float8_e4m3fn, torch.float8_e5m2
+    for dtype, form, depth in itertools.product(dtypes, FORMS, (0, 16, 208)):
+        left, right = hard_operands(torch, dtype, depth)
+        first = torch.randn(10, 32, 32) * (torch.arange(10) == 0)[:, None, None]
+        ours, theirs, constants = first.clone(), first.clone(), {"FORM": form, "SIDE": 32, "BK": 32}
+        kernel("float_product")[(10,)](left, right, ours, depth, **constants)
+        plain.product[(10,)](left, right, theirs, depth, **constants | {"FORM": "summed"})
+        exact = first + left.double() @ right.double().mT
+        size = first.abs() + left.double().abs() @ right.double().abs().mT
+        # Ampere's own tf32 products drop the low digits of an operand, which a subnormal may consist of.
+        allowed = size * (2e-3 if dtype == torch.float and arch >= "sm75" else 2e-6) + 1e-44
+        allowed[3] *= 50 if (dtype, arch) == (torch.float, "sm86") else 1
+        finite = theirs.isfinite()
+        assert torch.equal(finite, exact.isfinite())
+        assert same_values(ours[~finite], theirs[~finite]), (dtype, form, depth)
+        wrong = finite & ~((ours - exact).abs() <= allowed)
+        assert not wrong.any(), (dtype, form, depth, wrong.nonzero()[:3])
+
+
+def test_int8_products_are_exact(start):
+    torch, kernel, plain = start()
+    for form, depth in itertools.product(FORMS, (0, 16, 4112)):
+        left, right = torch.randint(-128, 128, (2, 3, 32, depth)).to(torch.int8)
+        left[1], right[1], left[2, ::2] = -128, -127, 0  # sums far beyond 2**24
+        ours = torch.randint(-(2**30), 2**30, (3, 32, 32)).int()
+        theirs, constants = ours.clone(), {"FORM": form, "SIDE": 32, "BK": 32}
+        kernel("int_product")[(3,)](left, right, ours, depth, **constants)
+        plain.product[(3,)](left, right, theirs, depth, **constants | {"FORM": "summed"})
+        assert torch.equal(ours, theirs), (form, depth)
+
+
+def test_microscaled_products(start):
+    torch, kernel, plain = start()
+    left, scales = torch.randint(256, (32, 64)).byte(), torch.randint(100, 150, (2, 32, 2)).byte()
+    scales[0, 1, 0], scales[1, 2, 1], left[3] = 255, 255, 0
+    for kind, right in ("e2m1", torch.randint(256, (32, 64)).byte()), ("e5m2", torch.randint(120, (32, 64)).byte()):
+        ours, theirs = torch.zeros(2, 32, 32)
+        kernel("microscaled")[(1,)](left, right, scales, ours, LEFT="e4m3", RIGHT=kind)
+        plain.microscaled[(1,)](left, right, scales, theirs, "e4m3", kind)
+        assert torch.equal(ours.isnan(), theirs.isnan()) and 0.3 < ours.isfinite().float().mean() < 1
+        assert ((ours - theirs).nan_to_num().abs() <= 1e-5 * theirs.nan_to_num().abs().amax(1, keepdim=True)).all()
+
+
+def test_fitted_kernels(start):
+    torch, kernel, plain = start()
+    left, right = torch.randint(-8, 9, (2, 2, 64, 1296)).half()
+    left[0, 1, 700], left[0, 2, 5], left[0, 3], right[1, 4, 1290] = torch.inf, torch.nan, 0, 65504
+    ours, theirs = torch.zeros(2, 2, 64, 64)
+    kernel("deep_product")[(2,)](left, right, ours, 1296, FORM="summed", SIDE=64, BK=512)
+    plain.product[(2,)](left, right, theirs, 1296, FORM="summed", SIDE=64, BK=32)
+    assert same_values(ours, theirs)
+
+    source, ours, theirs = torch.randn(3, 32768)
+    kernel("crowded")[(1,)](source, ours)
+    plain.crowded[(1,)](source, theirs, num_warps=16)
+    assert torch.equal(ours, theirs)
+
+
+def test_atomics_under_contention(start):
+    torch, kernel, plain = start()
+    dtypes = torch.int32, torch.int64, torch.half, torch.bfloat16, torch.float, torch.double
+    cases = [("contend", dtype, "acq_rel", "gpu") for dtype in dtypes]
+    cases += itertools.product(["contend_in_order"], dtypes[:1], ("relaxed", "acquire", "release"), ("cta", "sys"))
+    for name, dtype, order, scope in cases:
+        count = 1 if scope == "cta" else 120 if dtype == torch.bfloat16 else 1000  # so that every sum is exact
+        values = torch.randint(1, 3, (count, 64)).to(dtype)
+        if dtype.is_floating_point:
+            values[0, 1:3] = torch.tensor([torch.inf, -torch.inf])
+            values[:, 4] = torch.finfo(dtype).tiny / 64 * (dtype != torch.float) or 1  # fp32's atomics flush these
+        (ours, theirs), seen = torch.zeros(2, 7, 64, dtype=dtype), torch.zeros(count, 3, 64, dtype=dtype)
+        plain.contend[(count,)](values, theirs, seen.clone(), order, scope, num_warps=1)
+        kernel(name)[(count,)](values, ours, seen, SEM=order, SCOPE=scope)
+        assert same_values(ours[[0, 1, 4, 5, 6]], theirs[[0, 1, 4, 5, 6]]), (dtype, order, scope)
+        assert (seen[:, 0].sort(0).values == torch.arange(count)[:, None]).all(), "two got the same ticket"
+        assert ((seen[:, 1] == 0).sum(0) == 1).all(), "a swap had other than one winner"
+        if dtype.itemsize > 2:
+            handed_on, given = (torch.cat(each) for each in ([seen[:, 2], ours[3:4]], [values, 0 * theirs[1:2]]))
+            assert same_values(handed_on.sort(0).values, given.sort(0).values)
+
+    ours, theirs = torch.ones(2, 256, dtype=torch.int32)
+    kernel("take_turns")[(100,)](ours, torch.zeros(1, dtype=torch.int32))
+    plain.take_turns[(100,)](theirs, torch.zeros(1, dtype=torch.int32))
+    assert torch.equal(ours, theirs)
+
+
+def test_newer_instructions(start):
+    torch, kernel, plain = start()
+    left = hard_floats(torch).view(torch.int32)
+    right, (ours, theirs) = left[torch.randperm(len(left))], torch.zeros(2, 8, len(left), dtype=torch.int32)
+    kernel("newer_instructions")[(len(left) // 256,)](left, right, ours, len(left))
+    plain.newer_instructions[(len(left) // 256,)](left, right, theirs, len(left))
+    for row, dtype in enumerate((torch.float, torch.half, torch.half)):
+        close = {"rtol": 2**-9, "atol": torch.finfo(dtype).tiny / 512, "equal_nan": True}
+        torch.testing.assert_close(ours[row].view(dtype), theirs[row].view(dtype), **close)
+    for row, dtype in enumerate((torch.float, torch.half, torch.bfloat16, torch.int32, torch.bfloat16), start=3):
+        assert same_values(ours[row].view(dtype), theirs[row].view(dtype)), row

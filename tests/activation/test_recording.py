@@ -133,3 +133,17 @@ def test_a_wrong_command(tmp_path):
     for command, words in [([], "No workload"), (["--", "work.py"], "-- python work.py")]:
         result = strata_build("record", "--arch", "sm75", "--out", tmp_path / "out", *command)
         assert (result.status, words in result.err) == (2, True)
+
+
+@pytest.mark.isolated
+def test_code_that_asks_torch_for_any_accelerator_runs_with_no_gpu():
+    import torch
+
+    from strata_kernels.interop.cpu_as_cuda import pretend_cuda
+
+    pretend_cuda(torch)
+    weight = torch.ones(2, device=torch.accelerator.current_accelerator(), requires_grad=True)
+    weight.sum().backward()
+    torch.optim.AdamW([weight], lr=0.5, weight_decay=0).step()
+    torch.accelerator.synchronize()
+    assert (weight.tolist(), torch._C._cuda_getCurrentRawStream(0)) == (pytest.approx([0.5, 0.5]), 0)

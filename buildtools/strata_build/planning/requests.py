@@ -61,10 +61,11 @@ class Request:
         """The start of a sentence. The tile is one that fits, if any is known."""
         if self.site is None:
             return "Add a smaller config"
-        if tile and self.free.issuperset(tile):
-            values = ", ".join(f"{name} = {value}" for name, value in tile.items())
-            keys = f'function = "{self.kernel}", arch = "{arch}" and config = {{ {values} }}'
-            return f"Add an [[override]] to strata.toml with {keys}"
-        return (
-            f"Its grid does not follow its tile, so launch it with a smaller one{f' at {self.site}' * bool(self.site)}"
-        )
+        place = f" at {self.site}" * bool(self.site)
+        if not tile:
+            return f"Launch it with smaller tiles{place}"
+        if not self.free.issuperset(tile):
+            return f"Its grid does not follow its tile, so launch it with a smaller one{place}"
+        values = ", ".join(f"{name} = {value}" for name, value in tile.items())
+        keys = f'function = "{self.kernel}", arch = "{arch}" and config = {{ {values} }}'
+        return f"Add an [[override]] to strata.toml with {keys}"

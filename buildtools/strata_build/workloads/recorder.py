@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from strata_kernels.format.signature import NotAValueError, canonical, reference_to
+from strata_kernels.format.signature import NotAValueError, canonical, reference_to, triton_kind
 from strata_kernels.interop.capture import (
     append_launch,
     bind,
@@ -39,7 +39,8 @@ def _describe_call(kernel: Any, grid: Any, bound: dict[str, Any]) -> dict[str, A
     site = ""
     for frame, line in traceback.walk_stack(None):
         module = frame.f_globals.get("__name__", "")
-        if module.partition(".")[0] not in ("triton", "strata_kernels", "strata_build"):
+        is_own_autotuner = triton_kind(frame.f_locals.get("self"))
+        if module.partition(".")[0] not in ("triton", "strata_kernels", "strata_build") and not is_own_autotuner:
             folders = (frame.f_globals.get("__package__") or "").split(".")
             site = "/".join(filter(None, [*folders, f"{os.path.basename(frame.f_code.co_filename)}:{line}"]))
             break

@@ -120,7 +120,15 @@ def _patch_cuda_module(torch: Any, patches: Patches) -> None:
     for name in ("range_push", "range_pop", "mark"):
         patches.set(torch.cuda.nvtx, name, always(None))
     patches.set(torch._C, "_cuda_getCurrentRawStream", always(0))
-    patches.set(torch.accelerator, "current_accelerator", always(torch.device("cuda")))
+    general = answers | {
+        "current_accelerator": torch.device("cuda"),
+        "current_device_index": 0,
+        "set_device_index": None,
+    }
+    for name in filter(vars(torch.accelerator).__contains__, general):
+        patches.set(torch.accelerator, name, always(general[name]))
+    for name in filter(vars(torch.accelerator).__contains__, ("device_index", "current_stream")):
+        patches.set(torch.accelerator, name, type(name, (_Inert,), {}))
     patches.set(torch.version, "cuda", torch.version.cuda or "12.9")
 
 

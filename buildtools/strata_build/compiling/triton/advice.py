@@ -88,7 +88,7 @@ def explain_refusals(
     candidate, smallest = min(refusals, key=lambda pair: pair[1].shared or 0)
     config = show_values(candidate.config) or "the default"
     problem = f"does not fit {cell.arch}: even when fitted, its smallest config ({config}) {smallest.reason}."
-    tile = {} if request.optional else _largest_tile(request, candidate, cell, tools, front_ends)
+    tile = {} if request.optional and request.general else _largest_tile(request, candidate, cell, tools, front_ends)
     problem += f" It fits with {show_values(tile)}." * bool(tile)
     return problem, request.way_to_shrink(cell.arch, tile)
 

@@ -31,6 +31,7 @@ def build_variant(request: Request, cell: Cell, tools: Tools, front_ends: FrontE
             failure=f"{request.label} did not compile for {cell.arch}{f' with ({config})' * bool(config)}: {error}."
         )
     if request.optional:
+        problem += f" {remedy}." * (not request.general)
         return Outcome((_left_out(request, f"it {problem}"),), warnings=(f"{request.label} is left out: it {problem}",))
     return Outcome(failure=f"{request.label} {problem} {remedy}, or {request.way_out}.")
 

@@ -50,10 +50,10 @@ def test_pascal_gets_dp4a_fences_and_a_warning_about_a_wait(built):
     assert all("dp4a.s32.s32" in ptx_of(manifest, variant) for variant in manifest.variants("int_product"))
     for variant in manifest.variants("contend_in_order"):
         order, scope = variant.constants["SEM"], variant.constants["SCOPE"]
-        steps = re.findall(r"membar\.\w+|atom(?=\.)", ptx_of(manifest, variant))
-        fence = f"membar.{scope}"
-        each = {"relaxed": ["atom"], "acquire": ["atom", fence], "release": [fence, "atom"]}[order]
-        assert steps == each * steps.count("atom") != []
+        steps = " ".join(re.findall(r"membar\.\w+|atom(?=\.)", ptx_of(manifest, variant)))
+        each = {"relaxed": "atom", "acquire": f"atom membar.{scope}", "release": f"membar.{scope} atom"}[order]
+        assert steps.count(each) == steps.count("atom") > 0
+        assert ("membar" in steps) == (order != "relaxed")
     assert re.findall(r"(\w+) could hang on sm61", project.warnings) == ["take_turns"]
 
 

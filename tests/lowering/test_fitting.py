@@ -115,3 +115,9 @@ def test_an_override_shrinks_the_tile_and_the_grid_follows(project, machine):
     assert machine.last.grid[0] == 8
     with pytest.raises(LaunchError, match="this launch's grid does not follow it"):
         kernels.launch(Tensor(), follows=False)
+
+
+def test_the_smallest_config_is_tried_when_all_others_spill(project):
+    project.write(product_toml("{ M = 64, K = 64, maxnreg = 24 }, { M = 64, K = 32 }"), kernels_py=PRODUCT)
+    (variant,) = project.built("sm60").variants()
+    assert (variant.config["K"], "spills" in project.warnings) == (32, False)

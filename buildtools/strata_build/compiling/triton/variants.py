@@ -61,7 +61,8 @@ class _Search:
             elif self._try(prepared):
                 return self._passed[-1:]
         for prepared in sorted(hopeless, key=fitting.weight_of):
-            if not self._passed:
+            # All that were built spill, so one that is lighter than any of them is worth a try after all.
+            if all(fitting.weight_of(prepared) < fitting.weight_of(other) for other, _ in self._passed):
                 self._try(prepared)
         for prepared, too_large in self._too_large:
             if not self._passed:

@@ -108,6 +108,18 @@ def test_float_products(start, arch):
         assert not wrong.any(), (dtype, form, depth, wrong.nonzero()[:3])
 
 
+def test_products_that_sum_in_fp16(start):
+    torch, kernel, plain = start()
+    left, right = hard_operands(torch, torch.half, 208)
+    left[4] = 0  # where its sums overflow depends on their order
+    ours, theirs = torch.zeros(2, 10, 32, 32).half()
+    kernel("half_product")[(10,)](left, right, ours, 208, FORM="summed", SIDE=32, BK=32)
+    plain.product[(10,)](left, right, theirs, 208, FORM="summed", SIDE=32, BK=32)
+    finite, size = theirs.isfinite(), left.double().abs() @ right.double().abs().mT
+    assert same_values(ours[~finite], theirs[~finite])
+    assert ((ours - theirs).abs() <= 1e-3 * size + 2**-21)[finite].all()
+
+
 def test_int8_products_are_exact(start):
     torch, kernel, plain = start()
     for form, depth in itertools.product(FORMS, (0, 16, 4112)):

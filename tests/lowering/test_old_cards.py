@@ -48,6 +48,7 @@ def test_pascal_gets_dp4a_fences_and_a_warning_about_a_wait(built):
     project = built("sm61")
     manifest = project.manifest
     assert all("dp4a.s32.s32" in ptx_of(manifest, variant) for variant in manifest.variants("int_product"))
+    assert "wide-sums" in names(*manifest.variants("half_product"))
     for variant in manifest.variants("contend_in_order"):
         order, scope = variant.constants["SEM"], variant.constants["SCOPE"]
         steps = " ".join(re.findall(r"membar\.\w+|atom(?=\.)", ptx_of(manifest, variant)))

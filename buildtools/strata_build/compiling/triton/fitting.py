@@ -73,7 +73,8 @@ def into_shared_memory(prepared: Prepared, refused: RefusedError) -> BuiltImage:
 def with_fewer_spills(prepared: Prepared, image: BuiltImage) -> BuiltImage:
     heavy = gates.HEAVY_SPILLS if _is_old(prepared) else _SPILLS_LEFT_ALONE_FROM_AMPERE
     image = _without_prefetch(prepared, image)
-    if not image.is_lean and _is_old(prepared) and image.products:
+    # Finer pieces cost more than a moderate spill does.
+    if image.variant.spills >= _BEYOND_HELP and _is_old(prepared) and image.products:
         with contextlib.suppress(RefusedError):
             finer = prepared.build(replace(image.fit, unrolled=_FINELY_UNROLLED))
             image = min(image, finer, key=lambda each: each.variant.spills)

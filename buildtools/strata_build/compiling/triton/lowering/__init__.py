@@ -16,12 +16,14 @@ from strata_build.compiling.triton.lowering.products.pieces import PRODUCTS_IN_P
 from strata_build.compiling.triton.lowering.products.scaled import SCALED_PRODUCTS
 from strata_build.compiling.triton.lowering.products.turing import TURING_PRODUCTS
 from strata_build.compiling.triton.lowering.products.volta import VOLTA_PRODUCTS
+from strata_build.compiling.triton.lowering.products.wide_sums import WIDE_SUMS
 from strata_matrix import KNOWN_RELEASES, Arch, Version
 from strata_matrix.bugs import bugs_of
 
 _FOR_FEATURES = (  # in the order in which they run
     MICROSCALED_PRODUCTS,
     FP8,
+    WIDE_SUMS,
     SCALED_PRODUCTS,
     DP4A_PRODUCTS,
     INT8_PRODUCTS,

@@ -1,0 +1,32 @@
+"""Products that sum in fp16, summed in fp32 and rounded once.
+
+Tensor cores keep more digits than fp16 while they add. Multiply-adds in fp16 round at every term and drift, and most of
+Pascal runs them very slowly.
+"""
+
+from strata_build.compiling.triton.lowering.ir import Module
+from strata_build.compiling.triton.lowering.ir.building import Code
+from strata_build.compiling.triton.lowering.model import Compiler, Lowering, Rewritten
+from strata_build.compiling.triton.lowering.products import find_products, reordering_bound
+
+
+def _rewrite(ir: str, compiler: Compiler) -> Rewritten | None:
+    module = Module(ir)
+    if not (products := [each for each in find_products(module) if each.elements == ["f16"] * 3]):
+        return None
+    bound = reordering_bound(module)
+    for product in products:
+        code, (left, right, total) = Code(module), product.values
+        code.name(code.cast("truncf", code.dot(left, right, code.cast("extf", total, "f32")), "f16"), product.result)
+        product.operation.replace_with(code)
+    return Rewritten(str(module), bound)
+
+
+WIDE_SUMS = Lowering(
+    name="wide-sums",
+    effect="A product that sums in fp16 is summed in fp32 and rounded once, which is closer to what tensor cores give.",
+    stage="ttir",
+    concerns=r"tt\.dot.*xf16>\n",
+    rewrite=_rewrite,
+    lacks=frozenset({"ldmatrix"}),
+)

@@ -69,7 +69,7 @@ def table(out: Path) -> str:
         for arch in parse_archs("all")
         for wheel in (out / name / "dist").glob(f"*_{arch}_*.whl")
     }
-    archs = list(dict.fromkeys(arch for _, arch in found))
+    archs = [arch.name for arch in parse_archs("all") if any((name, arch.name) in found for name in PROJECTS)]
     rows = [["Project", *archs], ["---"] * (1 + len(archs))]
     for name in PROJECTS:
         matrix = {kernel for kernel, flags in found.get((name, MATRIX_ARCH), {}).items() if all(flags)}

@@ -19,7 +19,7 @@ from strata_build.execution.progress import Progress
 from strata_build.planning.front_ends import FrontEnds
 from strata_build.planning.plan import Plan, plan_arch
 from strata_build.project import SHIPPED_PROJECT, Project
-from strata_build.project.recordings import read_launches
+from strata_build.project.recordings import Recording, is_recording, read_recording
 from strata_build.project.tuning import read_winners
 from strata_build.store import made_by_this_thread
 from strata_build.store.files import remove_abandoned, write_atomically
@@ -106,9 +106,9 @@ def _workshop(
 def _build(
     project: Project, cells: Sequence[Cell], out: Path, tools: Tools, front_ends: FrontEnds, pool: ThreadPoolExecutor
 ) -> Built:
-    launches, winners = read_launches(project.recordings), read_winners(project.tuning)
+    recording, winners = read_recording(project.recordings), read_winners(project.tuning)
     archs = list(dict.fromkeys(cell.arch for cell in cells))
-    planned = pool.map(lambda arch: plan_arch(project, arch, launches, winners, front_ends), archs)
+    planned = pool.map(lambda arch: plan_arch(project, arch, recording, winners, front_ends), archs)
     plans = dict(zip(archs, planned, strict=True))
     for cell in cells:
         plan = plans[cell.arch]
@@ -128,7 +128,8 @@ def _build(
     if failures := list(dict.fromkeys(outcome.failure for outcome in every if outcome.failure)):
         count = "1 failure" if len(failures) == 1 else f"{len(failures)} failures"
         raise BuildError("\n".join([f"{count}, so no wheel was written:", *(f"- {text}" for text in failures)]))
-    warnings = [text for plan in plans.values() for text in plan.warnings]
+    warnings = list(_unbuilt_recordings(project, recording))
+    warnings += [text for plan in plans.values() for text in plan.warnings]
     warnings += [text for outcome in every for text in outcome.warnings]
     warnings += group_remarks(remark for outcome in every for remark in outcome.remarks)
 
@@ -138,6 +139,15 @@ def _build(
     write_atomically(wheels)
     remove_abandoned(out)
     return Built(tuple(wheels), tuple(dict.fromkeys(warnings)), progress.counts["compiled"], progress.counts["cached"])
+
+
+def _unbuilt_recordings(project: Project, recording: Recording) -> Iterator[str]:
+    listed = [path.resolve() for path in project.recordings]
+    if listed and not recording.launches:
+        yield f"{listed[0].name} is empty, so only declared kernels are built. Fill it with `strata-build record`."
+    for path in sorted(project.folder.glob("*.jsonl")):
+        if path.resolve() not in listed and is_recording(path):
+            yield project.unlisted_recording(path)
 
 
 def _top_wheel(project: Project, cell: Cell, tools: Tools) -> Wheel:
@@ -180,8 +190,10 @@ def _pack(project: Project, cell: Cell, plan: Plan, outcomes: list[Outcome], too
         variants=_distinct([row for row in rows if isinstance(row, Variant)]),
         left_out=[row for row in rows if isinstance(row, LeftOut)],
         libraries=libraries,
+        inductor=plan.inductor,
     )
     files = {name: data for outcome in outcomes for name, data in outcome.files.items()}
+    files |= {row.file: data for row, data in plan.inductor.items() if row.file}
     return cell_wheel(project, cell, files | {FILE_NAME: manifest}, libraries, made_by, tools)
 
 
@@ -190,6 +202,7 @@ def _distinct(variants: list[Variant]) -> list[Variant]:
     found: dict[str, Variant] = {}
     for variant in variants:
         key = canonical([variant.kernel, variant.signature, variant.constants, variant.config, variant.environment])
+        key += variant.source + variant.ir
         earlier = found.setdefault(key, variant)
         found[key] = earlier._replace(tuned_for=sorted({*earlier.tuned_for, *variant.tuned_for}))
     return list(found.values())

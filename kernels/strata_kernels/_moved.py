@@ -34,7 +34,7 @@ MOVED = {
     "strata_build.progress": "strata_build.execution.progress",
     "strata_build.pruning": "strata_build.store.pruning",
     "strata_build.recording": "",
-    "strata_build.recording.cpu_as_cuda": "strata_kernels.interop.cpu_as_cuda",
+    "strata_build.recording.cpu_as_cuda": "strata_kernels.interop.pretending",
     "strata_build.recording.hook": "strata_build.workloads.recorder",
     "strata_build.recording.launches": "strata_build.project.recordings",
     "strata_build.recording.runs": "strata_build.workloads.recording",

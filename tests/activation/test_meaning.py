@@ -13,7 +13,7 @@ import triton
 
 import strata_kernels
 from strata_kernels import MissError
-from strata_kernels.interop.cpu_as_cuda import pretend_cuda
+from strata_kernels.interop.pretending import pretend_cuda
 from support.differential import compare_with_plain_triton
 from support.projects import MEANING, Project, strata_build
 

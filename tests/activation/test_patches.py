@@ -11,7 +11,7 @@ import triton
 
 import strata_kernels
 from strata_kernels import UnknownReleaseError
-from strata_kernels.interop.cpu_as_cuda import pretend_cuda
+from strata_kernels.interop.pretending import pretend_cuda
 
 pytestmark = pytest.mark.isolated
 

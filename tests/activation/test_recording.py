@@ -76,13 +76,13 @@ kernels.launch(32)
 
 
 def test_what_cannot_be_recorded_is_named_and_a_failure_loses_nothing(project):
-    local = "def local():\n    @triton.jit\n    def inner(n):\n        pass\n    inner[(1,)](2)\n"
+    local = "def local(held=open):\n    @triton.jit\n    def inner(n):\n        held\n    inner[(1,)](2)\n"
     project.write(kernels_py=COPY + LAUNCHER + local)
     program = "import kernels; kernels.launch(16); kernels.launch({}); kernels.local(); raise SystemExit(3)"
     result, out = record(project, program=program)
     assert (result.status, len(rows(out))) == (1, 1)
     assert "kernels:copy cannot be recorded: BLOCK is a builtins.dict" in result.err
-    assert "could not import kernels:local.<locals>.inner" in result.err
+    assert "local.<locals>.inner cannot be recorded: inner holds held, which is a builtins.builtin_f" in result.err
     assert "status 3" in result.err
 
 
@@ -139,7 +139,7 @@ def test_a_wrong_command(tmp_path):
 def test_code_that_asks_torch_for_any_accelerator_runs_with_no_gpu():
     import torch
 
-    from strata_kernels.interop.cpu_as_cuda import pretend_cuda
+    from strata_kernels.interop.pretending import pretend_cuda
 
     pretend_cuda(torch)
     weight = torch.ones(2, device=torch.accelerator.current_accelerator(), requires_grad=True)

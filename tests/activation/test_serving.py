@@ -8,7 +8,6 @@ import struct
 import sys
 import threading
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,8 +16,8 @@ import strata_kernels
 from strata_build.project.recordings import read_launches
 from strata_kernels import MissError, MissWarning, StrataError
 from strata_kernels.activation import serving
-from strata_kernels.interop.cpu_as_cuda import pretend_cuda
 from strata_kernels.interop.device_queries import answer_as
+from strata_kernels.interop.pretending import pretend_cuda
 from strata_kernels.runtime.discovery import Installed
 from strata_kernels.runtime.driver import Device
 from strata_matrix import arch_for
@@ -70,12 +69,8 @@ def test_a_replay_answers_device_queries_as_the_recording_did(start, machine):
     assert (torch.cuda.get_device_capability(), torch.cuda.get_device_name()) == ((7, 5), "Tesla T4")
 
 
-def test_a_property_that_no_arch_fixes_is_left_to_tritons_own_driver(start):
-    config = start().triton.runtime.driver
-    config._default = SimpleNamespace(
-        utils=SimpleNamespace(get_device_properties=lambda device: {"mem_bus_width": 256})
-    )
-    properties = config.active.utils.get_device_properties(0)
+def test_clock_rates_are_the_drivers_and_need_no_compiler(start):
+    properties = start(gpu=75).triton.runtime.driver.active.utils.get_device_properties(0)
     assert (properties["max_shared_mem"], properties["mem_bus_width"]) == (65536, 256)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import strata_kernels
-from strata_kernels.interop.cpu_as_cuda import pretend_cuda
 from strata_kernels.interop.device_queries import answer_as
+from strata_kernels.interop.pretending import pretend_cuda
 from strata_kernels.runtime.discovery import find_installed
 from strata_kernels.runtime.driver import Device
 from strata_matrix import arch_for

@@ -41,6 +41,7 @@ int cuDeviceGet(int *out, int ordinal) { return *out = ordinal, ordinal < gpu_co
 int cuDeviceGetName(char *out, int size, int device) { return snprintf(out, size, "Card %d", gpus[device].number), 0; }
 int cuDeviceGetAttribute(int *out, int which, int device) {
   int number = gpus[device].number;
+  if (which == 13 || which == 36 || which == 37) return *out = which == 37 ? 256 : 5000000, 0;  // kHz, or a bus's bits
   return *out = which == 75 ? number / 10 : which == 76 ? number % 10 : which == 97 ? gpus[device].reported : 40, 0;
 }
 int cuDevicePrimaryCtxRetain(intptr_t *out, int device) {

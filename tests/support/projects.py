@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import json
+import sys
 import textwrap
 import zipfile
 from pathlib import Path
@@ -15,6 +17,7 @@ ENGINE = Path(__file__).with_name("engine")
 MEANING = Path(__file__).with_name("meaning")
 SITUATIONS = Path(__file__).with_name("situations")
 LOWERED = Path(__file__).with_name("lowered")
+PROGRAMS = Path(__file__).with_name("programs")
 HEADER = '[cache]\nname = "demo"\nversion = "1.0"\n'
 IMPORTS = "import triton\nimport triton.language as tl\n"
 
@@ -52,6 +55,15 @@ class Project:
         text = (self.folder / name).read_text()
         assert old in text
         (self.folder / name).write_text(text.replace(old, new))
+
+    def record(self, *options, run):
+        """With no GPU. `run` holds Python's arguments."""
+        out = self.folder / "launches.jsonl"
+        with contextlib.chdir(self.folder):
+            return strata_build("record", "--no-gpu", "--out", out, *options, "--", sys.executable, *run)
+
+    def rows(self):
+        return [json.loads(line) for line in (self.folder / "launches.jsonl").read_text().splitlines()]
 
     def build(self, arch, *options, cuda=12):
         return strata_build("wheel", self.folder, "--arch", arch, "--cuda", cuda, "--out", self.dist, *options)

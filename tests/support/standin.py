@@ -3,6 +3,8 @@
 import ctypes
 import json
 import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -25,6 +27,16 @@ class Machine:
             limit = arch_for(number).shared_limit
             self.driver.standin_add_gpu(number, 65536 if number == 60 else limit, limit)
         return self
+
+    def serve(self, manifest, script, *arguments, on_miss="error", **env):
+        """Runs a program in a process of its own, with no compiler. Its caches are in `self.caches`."""
+        self.caches = self.log.with_name("caches")
+        path = os.pathsep.join([os.path.normpath(f"{manifest.folder}/../../.."), *sys.path])
+        env |= {"PATH": "", "CC": "none", "CXX": "none", "PYTHONPATH": path}
+        env |= {"TRITON_CACHE_DIR": f"{self.caches}/triton", "TORCHINDUCTOR_CACHE_DIR": f"{self.caches}/inductor"}
+        given = self.library, self.log, manifest.cell.arch.number, manifest.project, on_miss, script, *arguments
+        command = [sys.executable, "-m", "support.served", *map(str, given)]
+        return subprocess.run(command, env=os.environ | env, capture_output=True, text=True, check=False)
 
     def calls(self, kind=None):
         every = [SimpleNamespace(**json.loads(line)) for line in self.log.read_text().splitlines()]

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import json
 import os
 import signal
 import sys
@@ -11,14 +12,16 @@ from typing import Any
 
 from strata_build.execution.forking import Channel
 from strata_kernels.format.signature import NotAValueError, encode_constant, reference_to, triton_kind
-from strata_kernels.interop.cpu_as_cuda import pretend_cuda
 from strata_kernels.interop.device_queries import answer_as
 from strata_kernels.interop.front_end import import_what_it_needs, run_front_end
 from strata_kernels.interop.front_end.old_triton import import_despite_missing_names
-from strata_kernels.interop.front_end.values import decode_constant, resolve
+from strata_kernels.interop.front_end.values import decode_constant, remade, resolve
 from strata_kernels.interop.identity import identify
 from strata_kernels.interop.import_hooks import when_imported
+from strata_kernels.interop.inductor import keep_our_driver
 from strata_kernels.interop.launches import Interceptor, unwrap
+from strata_kernels.interop.origins.remaking import RemakingError, following
+from strata_kernels.interop.pretending import pretend_cuda
 from strata_kernels.interop.settings import (
     DOT_PRECISION,
     REPEATABLE,
@@ -38,6 +41,8 @@ class NotFoundError(Exception):
 
 
 def find(reference: str, pin: str | None) -> Any:
+    if reference in remade:
+        return remade[reference]
     module_name, _, name = reference.partition(":")
     try:
         found = (import_despite_missing_names if pin == _OLDEST_PIN else importlib.import_module)(module_name)
@@ -64,12 +69,15 @@ def _why_not_imported(module_name: str, error: BaseException) -> str:
     return f"importing {module_name} raised {type(error).__name__}{place}: {str(error)[:400]}.{hint}"
 
 
-def _find_all(references: list[str], pin: str | None) -> list[Any] | str:
+def _find_all(references: list[str], made: str, pin: str | None) -> list[Any] | str:
     """A kernel and the functions and classes that are passed to it, or why one of them is wrong."""
     try:
-        kernel, *passed = (find(reference, pin) for reference in references)
-    except NotFoundError as error:
+        with following(json.loads(made)):
+            kernel, *passed = (find(reference, pin) for reference in references)
+    except (NotFoundError, RemakingError) as error:
         return str(error)
+    except (Exception, SystemExit) as error:
+        return _why_not_imported(references[0].partition(":")[0], error)
     if triton_kind(kernel) != "JITFunction":
         return f"{references[0]} is not a Triton kernel. Decorate it with @triton.jit."
     for name, found in zip(references[1:], passed, strict=True):
@@ -103,7 +111,11 @@ def describe(kernel: Any, *passed: Any) -> dict[str, Any]:
 
 
 def make_ir(job: dict[str, Any]) -> dict[str, Any]:
-    kernel = unwrap(resolve(job["function"]))
+    with following(json.loads(job["made"])):
+        return _make_ir(unwrap(resolve(job["function"])), job)
+
+
+def _make_ir(kernel: Any, job: dict[str, Any]) -> dict[str, Any]:
     options, settings = split_settings(kernel, job["options"], job["settings"])
     if unrepeatable := sorted(settings.keys() - REPEATABLE):
         raise ValueError(f"the setting {unrepeatable[0]} cannot be repeated in a build. Unset it, and record again")
@@ -126,13 +138,13 @@ def main() -> None:
     assert arch
     signal.alarm(request["time_limit"])
     sys.path[:0] = request["paths"]
-    when_imported("torch", pretend_cuda)
+    when_imported("torch", lambda torch: pretend_cuda(torch, Device.typical(arch)))
     shell = dict(os.environ)
     when_imported("triton", lambda triton: _forget_settings_of(shell))
     Interceptor().install()  # a script with no main guard launches kernels as it is imported
-    answer_as(Device.typical(arch))
+    keep_our_driver(answer_as(Device.typical(arch)))
     # All are imported before any is described: a later import may change what an earlier module's kernels read.
-    found = [_find_all([reference, *passed], request["pin"]) for reference, passed in request["kernels"]]
+    found = [_find_all([reference, *passed], made, request["pin"]) for reference, passed, made in request["kernels"]]
     answers = [{"error": each} if isinstance(each, str) else describe(*each) for each in found]
     signal.alarm(0)
     channel.send({"kernels": answers})

@@ -15,11 +15,11 @@ from strata_build.project import SHIPPED_PROJECT, Project
 from strata_build.store import Entry, Store, digest, key_of
 from strata_build.store.own_code import code_hash
 from strata_build.toolchains.tritons import FrontEndTriton, choose_triton
-from strata_kernels.format.signature import Spec
+from strata_kernels.format.signature import Spec, canonical
 from strata_kernels.runtime.driver import Device
 from strata_matrix import PLATFORMS, Arch
 
-Wanted = tuple[str, tuple[str, ...]]  # a kernel, and the functions and classes that are passed to it
+Wanted = tuple[str, tuple[str, ...], str]  # a kernel, the functions and classes that are passed to it, and recipes
 Descriptions = dict[Wanted, Described | str]  # or why it could not be found
 
 _CHILD = f"{__package__}.front_end_child"
@@ -29,9 +29,9 @@ _NOT_INHERITED = ("TRITON_INTERPRET", "STRATA_KERNELS_ACTIVATE", "STRATA_KERNELS
 _MOST_ALIVE = 4
 
 
-def wanted(function: str, *tables: dict[str, Any]) -> Wanted:
+def wanted(function: str, *tables: dict[str, Any], made: dict[str, Any] | None = None) -> Wanted:
     """`tables` hold constants or specs by name."""
-    return function, tuple(sorted(set(_references([list(table.values()) for table in tables]))))
+    return function, tuple(sorted(set(_references([list(table.values()) for table in tables])))), canonical(made or {})
 
 
 def _references(encoded: Any) -> Iterator[str]:
@@ -85,7 +85,7 @@ class FrontEnds:
         )
         answers = holder.answers = (self._store.produce(key, make) if is_ours else make()).facts["answers"]
         return {
-            kernel: answer.get("error") or Described(pin, triton.back_end, function=kernel[0], **answer)
+            kernel: answer.get("error") or Described(pin, triton.back_end, function=kernel[0], made=kernel[2], **answer)
             for kernel, answer in zip(listed, answers, strict=True)
         }
 
@@ -102,6 +102,7 @@ class FrontEnds:
         holder = self._holders[arch, kernel.pin]
         job: dict[str, Any] = {
             "function": kernel.function,
+            "made": kernel.made,
             "signature": signature,
             "constants": constants,
             "options": options,

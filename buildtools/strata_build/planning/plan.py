@@ -6,13 +6,13 @@ from typing import Any
 
 from strata_build.planning.declared import declared_kernels, plan_declared
 from strata_build.planning.front_ends import FrontEnds, Wanted
-from strata_build.planning.recorded import launches_for, plan_recorded, recorded_kernels
+from strata_build.planning.recorded import inductor_entries, launches_for, plan_recorded, recorded_kernels
 from strata_build.planning.requests import Request
 from strata_build.project import CudaLibrary, Project
 from strata_build.project.model import MAX_VARIANTS, combinations
-from strata_build.project.recordings import Launch
+from strata_build.project.recordings import Recording
 from strata_build.project.tuning import Winner
-from strata_kernels.format.entries import KernelEntry, tuning_id
+from strata_kernels.format.entries import InductorEntry, KernelEntry, tuning_id
 from strata_kernels.format.signature import canonical
 from strata_matrix import KNOWN_RELEASES, Arch, Version
 
@@ -23,12 +23,11 @@ class Plan:
     requests: tuple[Request, ...]
     libraries: tuple[tuple[CudaLibrary, dict[str, Any]], ...]
     warnings: tuple[str, ...]
+    inductor: dict[InductorEntry, bytes]  # each with its file's contents
 
 
-def plan_arch(
-    project: Project, arch: Arch, launches: list[Launch], winners: list[Winner], front_ends: FrontEnds
-) -> Plan:
-    launches = launches_for(project, launches, arch)
+def plan_arch(project: Project, arch: Arch, recording: Recording, winners: list[Winner], front_ends: FrontEnds) -> Plan:
+    launches = launches_for(project, list(recording.launches), arch)
     if 2 * len(launches) > MAX_VARIANTS:
         raise project.error(
             "cache.launches",
@@ -51,7 +50,7 @@ def plan_arch(
             replace(request, all_configs=project.all_configs, exact_products=project.exact_products), best
         )
         # Launches that differ only in an untuned key, or in hints that a general variant drops, are one request.
-        configs = [[candidate.config, candidate.signature, candidate.tuned_for] for candidate in request.candidates]
+        configs = [[each.config, each.signature, each.tuned_for, each.kernel.made] for each in request.candidates]
         same = canonical([request.kernel, request.constants, request.signature, configs, request.settings])
         if same not in requests or (requests[same].optional and not request.optional):
             requests[same] = request
@@ -67,6 +66,7 @@ def plan_arch(
             *(f"A config tuned for {name} on {arch} is no longer listed. Tune again." for name in stale),
             *_old_triton_warnings(requests.values()),
         ),
+        inductor=inductor_entries(launches, [note for note in recording.notes if arch.name in note.archs]),
     )
 
 

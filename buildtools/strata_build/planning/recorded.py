@@ -10,9 +10,10 @@ from strata_build.errors import InputError
 from strata_build.planning.front_ends import Descriptions, Wanted, wanted
 from strata_build.planning.requests import Candidate, Described, Request
 from strata_build.project import Project
-from strata_build.project.recordings import Launch
-from strata_kernels.format.entries import KernelEntry, label
-from strata_kernels.format.signature import Spec, leaves, without_hints
+from strata_build.project.recordings import InductorNote, Launch
+from strata_build.store import digest
+from strata_kernels.format.entries import InductorEntry, KernelEntry, label
+from strata_kernels.format.signature import Spec, canonical, leaves, without_hints
 from strata_matrix import Arch
 
 _LABELLED_CONSTANTS = 6
@@ -22,7 +23,7 @@ _OVERRIDABLE_OPTIONS = ("num_warps", "num_stages")
 def launches_for(project: Project, launches: list[Launch], arch: Arch) -> list[Launch]:
     """Host code picks tiles from the device, so another arch's launches are no substitute."""
     found = [launch for launch in launches if arch.name in launch.archs]
-    if project.recordings and not found:
+    if project.recordings and not found and (launches or not project.kernels):
         file = project.recordings[0].name
         raise project.error(
             "cache.launches",
@@ -34,10 +35,20 @@ def launches_for(project: Project, launches: list[Launch], arch: Arch) -> list[L
 
 def recorded_kernels(launches: list[Launch]) -> set[Wanted]:
     return {
-        wanted(launch.function, launch.constants, config, signature)
+        wanted(launch.function, launch.constants, config, signature, made=launch.made)
         for launch in launches
         for config, signature in launch.candidates()
     }
+
+
+def inductor_entries(launches: list[Launch], notes: list[InductorNote]) -> dict[InductorEntry, bytes]:
+    releases = {launch.torch for launch in launches if launch.torch} | {note.torch for note in notes}
+    entries = {InductorEntry("torch", release): b"" for release in sorted(releases)}
+    for note in notes:
+        sha256 = digest(note.data)
+        stored = (f"graphs/{sha256[:16]}.zlib", sha256) if note.data else ()
+        entries[InductorEntry(note.kind, note.name, *stored)] = note.data
+    return entries
 
 
 def plan_recorded(
@@ -55,10 +66,21 @@ def plan_recorded(
         overrides[override.function] |= override.config
     for function, group in by_function.items():
         requests = [each for launch in group for each in _requests(project, launch, descriptions, overrides[function])]
+        yield from _entries(function, requests)
+
+
+def _entries(function: str, every: list[Request]) -> Iterator[tuple[KernelEntry, list[Request]]]:
+    """Kernels that are generated, or made in a function, can have one name and different parameters."""
+    by_form: defaultdict[str, list[Request]] = defaultdict(list)
+    for request in every:
+        kernel = request.candidates[0].kernel
+        by_form[canonical([kernel.parameters, kernel.constexprs, kernel.annotated, kernel.defaults])].append(request)
+    for form, requests in by_form.items():
+        entry_name = f"{function}#{digest(form.encode())[:8]}" if len(by_form) > 1 else function
         described = requests[0].candidates[0].kernel
         configured = {name for request in requests for candidate in request.candidates for name in candidate.config}
         entry = KernelEntry(
-            name=function,
+            name=entry_name,
             function=function,
             parameters=described.parameters,
             constexprs=described.constexprs,
@@ -69,7 +91,7 @@ def plan_recorded(
             defaults=described.defaults,
             left_out=None,
         )
-        yield entry, requests
+        yield entry, [replace(request, kernel=entry_name) for request in requests]
 
 
 def _overridden(project: Project, launch: Launch, values: dict[str, Any], wanted: dict[str, int]) -> dict[str, int]:
@@ -99,7 +121,7 @@ def _requests(
 ) -> Iterator[Request]:
     candidates = []
     for config, signature in launch.candidates():
-        described = descriptions[wanted(launch.function, launch.constants, config, signature)]
+        described = descriptions[wanted(launch.function, launch.constants, config, signature, made=launch.made)]
         if isinstance(described, str):
             raise InputError(f"{launch.origin}: {described} If the kernel is gone, delete its lines or record afresh.")
         _check_parameters(launch, described, signature, {*launch.constants, *config})
@@ -107,7 +129,8 @@ def _requests(
         changed = _overridden(project, launch, launch.constants | config, override)
         candidates.append(Candidate(config, ordered, described, override=changed))
     general = [replace(each, signature=_general(each.signature)) for each in candidates]
-    for is_general, listed in [(False, candidates), *([(True, general)] if general != candidates else [])]:
+    has_general = general != candidates and not launch.torch  # Inductor asks for just the hints that it recorded
+    for is_general, listed in [(False, candidates), *([(True, general)] if has_general else [])]:
         yield Request(
             kernel=launch.function,
             label=_label(launch) + " (general)" * is_general,

@@ -24,6 +24,7 @@ class Described:
     constexprs: list[str]
     annotated: list[str]
     defaults: dict[str, Any]
+    made: str = "{}"  # the recipes of what cannot be imported by name, as JSON
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """What a strata.toml says, as values."""
 
 import itertools
+import json
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any
 from strata_build.errors import InputError
 from strata_kernels.format.entries import same
 from strata_matrix import Arch, Cell, Version
+from strata_matrix.cards import Card
 
 MAX_VARIANTS = 20_000  # of one cell
 
@@ -133,6 +136,7 @@ class Project:
     triton: str | None = None  # the pinned release
     exact_products: bool = False
     overrides: tuple[Override, ...] = ()
+    cards: tuple[Card, ...] = ()  # those that `record` answers as
 
     @property
     def folder(self) -> Path:
@@ -140,3 +144,9 @@ class Project:
 
     def error(self, key: str, problem: str, *, command: str | None = None) -> InputError:
         return InputError(f"{self.file}: {key}: {problem}", command=command)
+
+    def unlisted_recording(self, path: Path) -> str:
+        name = json.dumps(os.path.relpath(path, self.folder), ensure_ascii=False)
+        return (
+            f"No wheel holds the launches in {path}, since {self.file} does not list it. Add {name} to cache.launches."
+        )

@@ -33,6 +33,7 @@ from strata_kernels.format.entries import same, show
 from strata_kernels.format.signature import canonical
 from strata_kernels.runtime.discovery import canonical_name
 from strata_matrix import CUDAS, LOCKED_TRITONS, Arch, Cell, Version, cells_for, parse_archs
+from strata_matrix.cards import Card, card_like, parse_card
 
 SCHEMA = Path(__file__).with_name("schema.json")
 SHIPPED_PROJECT = Path(strata_kernels.__file__).parent / "ops"
@@ -44,7 +45,7 @@ _RESERVED_FLAGS = re.compile(
 )
 
 
-def read_project(location: Path) -> Project:
+def read_project(location: Path, *, recordings_exist: bool = True) -> Project:
     """`location` is the project's folder, or the file itself."""
     file = location.absolute() if location.is_file() else location.absolute() / "strata.toml"
     if not file.is_file():
@@ -57,7 +58,7 @@ def read_project(location: Path) -> Project:
         lines = [ascii(text.split("\n")[int(number) - 1][:100]) for number in re.findall(r"at line (\d+)", str(error))]
         raise InputError(" ".join([f"{file} is not valid TOML: {error}.", *lines])) from None
     validate(document, SCHEMA, file)
-    return _Reader(file).project(document)
+    return _Reader(file).project(document, recordings_exist)
 
 
 class _Reader:
@@ -73,12 +74,13 @@ class _Reader:
         except ValueError as error:
             raise self.error(key, f"{error}{hint}") from None
 
-    def project(self, document: dict[str, Any]) -> Project:
+    def project(self, document: dict[str, Any], recordings_exist: bool) -> Project:
         cache = document["cache"]
         kernels, libraries = document.get("triton", {}), document.get("cuda", {})
         if not (kernels or libraries or cache.get("launches")):
             raise self.error("cache", "there is nothing to build. Add [triton.NAME], [cuda.NAME] or cache.launches.")
         self.check_count(kernels, libraries)
+        listed = cache.get("launches", ())
         licence = cache.get("license")
         version = self.parsed("cache.version", PackageVersion, cache["version"], hint='. Write it as "1.2.0".')
         return Project(
@@ -92,7 +94,9 @@ class _Reader:
                 str(self.parsed("cache.dependencies", Requirement, text)) for text in cache.get("dependencies", ())
             ),
             import_paths=self.paths("cache.import-paths", cache.get("import-paths", ()), folder=True),
-            recordings=self.paths("cache.launches", cache.get("launches", ())),
+            recordings=self.paths("cache.launches", listed)
+            if recordings_exist
+            else tuple(map(self.folder.joinpath, listed)),
             tuning=self.paths("cache.tuning", cache.get("tuning", ())),
             leave_out_unbuildable=cache.get("unbuildable") == "leave-out",
             exact_products=cache.get("products") == "exact",
@@ -104,7 +108,16 @@ class _Reader:
                 Override(table["function"], tuple(self.archs("override.arch", table["arch"])), table["config"])
                 for table in document.get("override", ())
             ),
+            cards=tuple(map(self.card, cache.get("cards", ()))),
         )
+
+    def card(self, given: str | dict[str, Any]) -> Card:
+        if isinstance(given, str):
+            return self.parsed("cache.cards", parse_card, given)  # type: ignore[no-any-return]
+        arch, *others = self.archs("cache.cards.arch", given["arch"])
+        if others:
+            raise self.error("cache.cards.arch", f'{given["name"]} has one arch. Name it, as in "{arch}".')
+        return card_like(given["name"], arch.number, given["sm-count"])
 
     def pin(self, key: str, table: dict[str, Any]) -> str | None:
         if (release := table.get("triton")) not in (None, *LOCKED_TRITONS):

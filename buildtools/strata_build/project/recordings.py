@@ -1,9 +1,12 @@
 """The recording file: one launch a line, each line whole in itself, so that files merge by concatenation."""
 
+import base64
 import functools
 import json
+import re
+import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,7 @@ from strata_kernels.format.signature import Spec, canonical, leaves
 from strata_kernels.interop.capture import FORMAT, SIGNATURE
 
 SCHEMA = Path(__file__).with_name("recording.schema.json")
+NOTE_SCHEMA = SCHEMA.with_name("inductor.schema.json")
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,18 @@ class Launch:
     settings: dict[str, str] | None = None  # Triton's; format 1 does not tell
     site: str = ""
     grid: frozenset[str] = frozenset()  # the constants that its grid function read
+    made: dict[str, Any] = field(default_factory=dict)  # a recipe for each function that cannot be imported by name
+
+    @property
+    def torch(self) -> str | None:
+        """The release whose torch.compile made the kernel, if one did."""
+        return self.made.get(self.function, {}).get("torch")  # type: ignore[no-any-return]
 
     @functools.cached_property
     def identity(self) -> str:
-        return canonical([self.function, self.constants, self.key, self.signature, self.configs, self.settings])
+        return canonical(
+            [self.function, self.constants, self.key, self.signature, self.configs, self.settings, self.made]
+        )
 
     def candidates(self) -> Iterator[tuple[dict[str, Any], dict[str, Spec]]]:
         """Each config with its signature, which a config's pre_hook or inner heuristics may have changed."""
@@ -47,25 +59,88 @@ class Launch:
         return self.grid | {name for other in others for name in other if other[name] != first.get(name)}
 
     def line(self) -> str:
-        archs = sorted(self.archs, key=lambda name: int(name[2:]))
         row = {
             "format": 1 if self.settings is None else FORMAT,
             "function": self.function,
-            "archs": archs,
+            "archs": _in_order(self.archs),
             "constants": self.constants,
         }
         row |= {"key": self.key, "signature": self.signature, "configs": self.configs}
         row |= {} if self.settings is None else {"settings": self.settings}
+        row |= {"made": self.made} if self.made else {}
         return json.dumps(row | ({"site": self.site, "grid": sorted(self.grid)} if self.site else {}))
 
 
-def read_launches(paths: Iterable[Path]) -> list[Launch]:
-    return merge(
+@dataclass(frozen=True)
+class InductorNote:
+    """What torch.compile needs beside its kernels: the card that it generated code for, or an entry of its cache."""
+
+    kind: str
+    name: str
+    guards: str  # one key may have several entries, for different sizes
+    torch: str
+    archs: frozenset[str]
+    data: bytes = b""  # compressed
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return self.kind, self.name, self.guards, self.torch
+
+    def line(self) -> str:
+        row = {"format": FORMAT, "inductor": self.kind, "archs": _in_order(self.archs), "name": self.name}
+        return json.dumps(
+            row | {"guards": self.guards, "torch": self.torch, "data": base64.b64encode(self.data).decode()}
+        )
+
+
+@dataclass(frozen=True)
+class Recording:
+    launches: tuple[Launch, ...] = ()
+    notes: tuple[InductorNote, ...] = ()
+
+    def __or__(self, other: "Recording") -> "Recording":
+        """An entry differs each time that it is made, so the earlier one is kept."""
+        notes: dict[tuple[str, ...], InductorNote] = {}
+        for note in (*self.notes, *other.notes):
+            earlier = notes.get(note.identity, note)
+            notes[note.identity] = replace(earlier, archs=earlier.archs | note.archs)
+        return Recording(tuple(merge([*self.launches, *other.launches])), tuple(map(notes.__getitem__, sorted(notes))))
+
+    def without(self, archs: set[str]) -> "Recording":
+        return Recording(
+            tuple(replace(each, archs=each.archs - archs) for each in self.launches if each.archs - archs),
+            tuple(replace(each, archs=each.archs - archs) for each in self.notes if each.archs - archs),
+        )
+
+    def text(self) -> str:
+        return "".join(f"{row.line()}\n" for rows in (self.launches, self.notes) for row in rows)
+
+
+def _in_order(archs: frozenset[str]) -> list[str]:
+    return sorted(archs, key=lambda name: int(name[2:]))
+
+
+def read_recording(paths: Iterable[Path]) -> Recording:
+    rows = [
         _parse(line, f"{path}:{number}")
         for path in paths
         for number, line in enumerate(read_text(path).split("\n"), start=1)
         if line.strip()
-    )
+    ]
+    launches = tuple(row for row in rows if isinstance(row, Launch))
+    return Recording() | Recording(launches, tuple(row for row in rows if isinstance(row, InductorNote)))
+
+
+def is_recording(path: Path) -> bool:
+    """By its first bytes, since a project's other JSON Lines files may be large."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.match(rb'\W*format": \d+, "(function|archs)"', file.read(100)))
+
+
+def read_launches(paths: Iterable[Path]) -> list[Launch]:
+    return list(read_recording(paths).launches)
 
 
 def merge(launches: Iterable[Launch]) -> list[Launch]:
@@ -89,7 +164,7 @@ def _joined(earlier: Launch, later: Launch) -> Launch:
     )
 
 
-def _parse(line: str, origin: str) -> Launch:
+def _parse(line: str, origin: str) -> Launch | InductorNote:
     if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         raise InputError(f"{origin}: this is a merge conflict's marker. Delete the markers, and keep both sides.")
     try:
@@ -97,6 +172,8 @@ def _parse(line: str, origin: str) -> Launch:
         row = json.loads(line.lstrip("\ufeff"))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{origin}: not a line of JSON ({error}). Delete the line, or record again.") from None
+    if isinstance(row, dict) and "inductor" in row:
+        return _parse_note(row, origin)
     validate(row, SCHEMA, origin)
     launch = Launch(
         row["function"],
@@ -109,12 +186,23 @@ def _parse(line: str, origin: str) -> Launch:
         row.get("settings"),
         row.get("site", ""),
         frozenset(row.get("grid", ())),
+        row.get("made", {}),
     )
     changed = [config[SIGNATURE] for config in launch.configs if SIGNATURE in config]
     for name, spec in (item for signature in (launch.signature, *changed) for item in signature.items()):
         if not all(map(_is_spec, leaves(spec))):
             raise InputError(f"{origin}: signature.{name}: {json.dumps(spec)[:80]} is not a type. Record again.")
     return launch
+
+
+def _parse_note(row: dict[str, Any], origin: str) -> InductorNote:
+    validate(row, NOTE_SCHEMA, origin)
+    try:
+        data = base64.b64decode(row["data"], validate=True)
+        zlib.decompress(data or zlib.compress(b""))
+    except (ValueError, zlib.error):
+        raise InputError(f"{origin}: its data is damaged. Delete the line, and record again.") from None
+    return InductorNote(row["inductor"], row["name"], row["guards"], row["torch"], frozenset(row["archs"]), data)
 
 
 def _is_spec(leaf: Any) -> bool:

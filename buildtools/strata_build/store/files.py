@@ -1,10 +1,11 @@
 """Writing a file so that it is either whole or as it was."""
 
 import contextlib
+import fcntl
 import os
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 _PARTIAL_FILES = f".{'[0-9a-f]' * 32}.partial"
@@ -41,3 +42,15 @@ def remove_abandoned(folder: Path) -> None:
         with contextlib.suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                 path.unlink()
+
+
+@contextlib.contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """For reading and rewriting a file in it. Locking the folder leaves no lock file among the user's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

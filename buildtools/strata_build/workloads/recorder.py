@@ -1,13 +1,18 @@
 """The recorder, inside each process of a workload."""
 
+import base64
 import functools
+import json
 import os
 import traceback
+import zlib
 from collections.abc import Callable
 from typing import Any
 
+from strata_kernels.format.entries import OPTIONS, options_in
 from strata_kernels.format.signature import NotAValueError, canonical, reference_to, triton_kind
 from strata_kernels.interop.capture import (
+    FORMAT,
     append_launch,
     bind,
     describe_autotuned,
@@ -16,21 +21,25 @@ from strata_kernels.interop.capture import (
     pruned_configs,
     run_config,
 )
-from strata_kernels.interop.cpu_as_cuda import pretend_cuda
 from strata_kernels.interop.device_queries import answer_as, truthfully
 from strata_kernels.interop.import_hooks import when_imported
+from strata_kernels.interop.inductor import InductorHooks, has_cpu_kernels, keep_our_driver, torch_release
 from strata_kernels.interop.launches import Interceptor, diverted, unwrap
+from strata_kernels.interop.pretending import nvml, pretend_cuda
 from strata_kernels.runtime.driver import Device
 from strata_kernels.runtime.launching.overrides import follow_grid
 
-LAUNCHES, REFUSALS, READ_SM_COUNT = "launches.jsonl", "refusals.txt", "read-sm-count"
+LAUNCHES, REFUSALS, WARNINGS, READ_SM_COUNT = "launches.jsonl", "refusals.txt", "warnings.txt", "read-sm-count"
 
 
-def install(folder: str, card: list[Any], on_gpu: bool) -> None:
-    recorder = _Recorder(folder, Device(*card), on_gpu)
+def install(folder: str, card: list[Any], on_gpu: bool, interprets: bool = False) -> None:
+    recorder = _Recorder(folder, Device(*card), on_gpu, interprets)
     if not on_gpu:
-        when_imported("torch", pretend_cuda)
-    answer_as(recorder.card, functools.cache(lambda: recorder.note(READ_SM_COUNT, "")))
+        nvml.pretends_machine.append(None)
+        when_imported("torch", lambda torch: pretend_cuda(torch, recorder.card))
+    patches = answer_as(recorder.card, functools.cache(lambda: recorder.note(READ_SM_COUNT, "")))
+    keep_our_driver(patches)
+    _CompiledRecorder(recorder).install(patches)
     recorder.install()
 
 
@@ -49,21 +58,21 @@ def _describe_call(kernel: Any, grid: Any, bound: dict[str, Any]) -> dict[str, A
 
 
 class _Recorder(Interceptor):
-    def __init__(self, folder: str, card: Device, on_gpu: bool) -> None:
-        self.folder, self.card, self.on_gpu = folder, card, on_gpu
+    def __init__(self, folder: str, card: Device, on_gpu: bool, interprets: bool) -> None:
+        self.folder, self.card, self.on_gpu, self._interprets = folder, card, on_gpu, interprets
         self.seen: set[str] = set()
 
     def note(self, file: str, text: str) -> None:
-        with open(os.path.join(self.folder, file), "ab", buffering=0) as notes:
-            notes.write(f"{text}\n".encode())
+        if self._is_new(text):
+            with open(os.path.join(self.folder, file), "ab", buffering=0) as notes:
+                notes.write(f"{text}\n".encode())
 
     def record(self, kernel: Any, describe: Callable[[], dict[str, Any]]) -> None:
         """Written at once, so that a process that crashes or is killed loses nothing."""
         try:
             launch = describe()
         except NotAValueError as error:
-            if self._is_new(refusal := f"{reference_to(kernel)} cannot be recorded: {error}."):
-                self.note(REFUSALS, refusal)
+            self.note(REFUSALS, f"{reference_to(kernel)} cannot be recorded: {error}.")
             return
         if self._is_new(canonical(launch)):
             append_launch(os.path.join(self.folder, LAUNCHES), launch, f"sm{self.card.number}")
@@ -90,6 +99,64 @@ class _Recorder(Interceptor):
             tuner.best_config = first
             return run_config(tuner, first, args, kwargs)
 
-    def _run(self, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with truthfully():
-            return self.triton_launch(kernel, *args, **kwargs) if self.on_gpu else None
+    def _run(self, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if self.on_gpu:
+            with truthfully():
+                return self.triton_launch(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+        if not warmup:
+            self.interpret(kernel, grid, args, kwargs)
+        warning = (
+            f"The workload reads the registers or shared memory of {reference_to(kernel)}. With no GPU those are "
+            "placeholders, so record on a GPU if they decide a constexpr or a config."
+        )
+        return self.handle(kernel, kwargs, lambda: self.note(WARNINGS, warning))
+
+    def handle(self, kernel: Any, given: dict[str, Any], on_guess: Callable[[], None]) -> Any:
+        from strata_kernels.interop.handles.stand_in import StandInHandle
+
+        return StandInHandle(kernel, OPTIONS | options_in(given), functools.partial(self.interpret, kernel), on_guess)
+
+    def interpret(self, kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._interprets:
+            from strata_kernels.interop.pretending.interpreting import interpret
+
+            try:
+                interpret(kernel, grid, args, kwargs)
+            except Exception as error:
+                cause = str(error).strip().partition("\n")[0][:200]
+                self.note(
+                    WARNINGS,
+                    f"Triton's interpreter cannot run {reference_to(kernel)}, so its outputs are not computed: {cause}",
+                )
+
+
+class _CompiledRecorder(InductorHooks):
+    def __init__(self, recorder: _Recorder) -> None:
+        self._recorder = recorder
+
+    def card(self) -> Device:
+        return self._recorder.card
+
+    def precompile(self, autotuner: Any, compile_as_usual: Callable[[], None]) -> None:
+        from strata_kernels.interop.inductor.kernels import describe_kernel, launch_through
+
+        recorder, card = self._recorder, self.card()
+        recorder.record(autotuner.fn, lambda: describe_kernel(autotuner))
+        self.saw_graph("card", f"{card.name}/{card.sm_count}", "", b"")
+        if recorder.on_gpu:
+            compile_as_usual()
+        else:
+            handle = recorder.handle(autotuner.fn, {}, lambda: None)
+            autotuner.launchers = [launch_through(autotuner, autotuner.configs[0], handle)]
+
+    def saw_graph(self, kind: str, key: str, guards: str, entry: bytes) -> None:
+        if has_cpu_kernels(entry):
+            self._recorder.note(
+                WARNINGS,
+                "torch.compile generated C++ for tensors that are on the CPU. A wheel cannot hold that, so the program "
+                "will still need a C++ compiler. Move those tensors to the GPU, or out of the compiled function.",
+            )
+            return
+        row = {"format": FORMAT, "inductor": kind, "archs": [f"sm{self.card().number}"], "name": key, "guards": guards}
+        data = base64.b64encode(entry and zlib.compress(entry, 9)).decode()
+        self._recorder.note(LAUNCHES, json.dumps(row | {"torch": torch_release(), "data": data}))

@@ -1,12 +1,13 @@
 """Runs a workload as one card, and gathers what it launched."""
 
+import signal
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from strata_build.project.recordings import Launch, read_launches
+from strata_build.project.recordings import Launch, Recording, read_recording
 from strata_build.workloads import recorder, run_workload
 from strata_kernels.format.signature import canonical
 from strata_kernels.runtime.driver import Device
@@ -15,23 +16,38 @@ from strata_kernels.runtime.driver import Device
 @dataclass(frozen=True)
 class RecordedRun:
     status: int
-    launches: list[Launch]
+    recording: Recording
     refusals: list[str]
     read_sm_count: bool
+    warnings: list[str]
+    interrupted: bool
+
+    @property
+    def launches(self) -> list[Launch]:
+        return list(self.recording.launches)
 
 
-def record_run(command: Sequence[str], card: Device, *, on_gpu: bool) -> RecordedRun:
-    with tempfile.TemporaryDirectory(prefix="strata-") as name:
+def record_run(command: Sequence[str], card: Device, *, on_gpu: bool, interprets: bool = False) -> RecordedRun:
+    with tempfile.TemporaryDirectory(prefix="strata-", ignore_cleanup_errors=True) as name:
         work = Path(name)
-        for file in (recorder.LAUNCHES, recorder.REFUSALS):
+        for file in (recorder.LAUNCHES, recorder.REFUSALS, recorder.WARNINGS):
             (work / file).touch()
-        settings = {"folder": name, "card": card, "on_gpu": on_gpu}
-        env = {"TRITON_INTERPRET": "0"} | ({} if on_gpu else {"CUDA_VISIBLE_DEVICES": ""})
-        status = run_workload(command, work, recorder.__name__, settings, env)
-        refusals = sorted(set((work / recorder.REFUSALS).read_text(encoding="utf-8").splitlines()))
-        return RecordedRun(
-            status, read_launches([work / recorder.LAUNCHES]), refusals, (work / recorder.READ_SM_COUNT).exists()
+        settings = {"folder": name, "card": card, "on_gpu": on_gpu, "interprets": interprets}
+        env = {"TRITON_INTERPRET": "0", "STRATA_RECORDING": "gpu" if on_gpu else "no-gpu"}
+        # An entry of the machine's own cache might hold a choice that was benchmarked, or that an older release made.
+        env |= {"TORCHINDUCTOR_CACHE_DIR": str(work / "inductor")} | ({} if on_gpu else {"CUDA_VISIBLE_DEVICES": ""})
+        try:
+            status, interrupted = run_workload(command, work, recorder.__name__, settings, env), False
+        except KeyboardInterrupt:
+            status, interrupted = -signal.SIGINT, True
+        refusals, warnings = (
+            sorted(set((work / file).read_text(encoding="utf-8").splitlines()))
+            for file in (recorder.REFUSALS, recorder.WARNINGS)
         )
+        # A process that was killed may have written half a line.
+        (work / "whole").write_bytes((work / recorder.LAUNCHES).read_bytes().rpartition(b"\n")[0])
+        read_sm_count = (work / recorder.READ_SM_COUNT).exists()
+        return RecordedRun(status, read_recording([work / "whole"]), refusals, read_sm_count, warnings, interrupted)
 
 
 def moving_constants(first: RecordedRun, second: RecordedRun) -> dict[str, list[str]]:
@@ -39,7 +55,7 @@ def moving_constants(first: RecordedRun, second: RecordedRun) -> dict[str, list[
 
     def values(run: RecordedRun) -> defaultdict[tuple[str, str], set[str]]:
         found: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-        for launch in run.launches:
+        for launch in (each for each in run.launches if not each.torch):  # whose card is pinned
             for config, _ in launch.candidates():
                 for name, value in (launch.constants | config).items():
                     found[launch.function, name].add(canonical(value))

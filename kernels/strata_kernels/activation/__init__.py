@@ -37,6 +37,8 @@ def activate(project: str, on_miss: str = "warn", *, record_misses: str | os.Pat
     global _server
     if on_miss not in POLICIES:
         raise StrataError(f"on_miss is {on_miss!r}. Choose one of: {', '.join(POLICIES)}.")
+    if record_misses and not os.path.isdir(folder := os.path.dirname(os.path.realpath(record_misses))):
+        raise StrataError(f"record_misses names a file in {folder}, and there is no such folder. Create it first.")
     cache = strata_kernels.load(project)
     from strata_kernels.activation.server import Server
 

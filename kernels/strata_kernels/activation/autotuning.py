@@ -28,6 +28,13 @@ class Held:
         self.config, (self.cache, self.selection, self.variant) = config, found
 
 
+def rank_of(held: Held, key: dict[str, Any]) -> tuple[Any, ...]:
+    """Least for the most specialised variant, and of those the one tuned for this key, or else for another."""
+    variant = held.variant
+    tuned = tuning_id(variant.kernel, variant.constants, variant.signature, key) in variant.tuned_for
+    return generality(variant), not tuned, not variant.tuned_for
+
+
 class _Choice:
     """For one class of arguments and one value of the key. The config is None if Triton tunes, or a Refusal."""
 
@@ -40,11 +47,19 @@ class ServedAutotuner:
     def __init__(self, tuner: Any, served: ServedKernel) -> None:
         self.tuner, self.served = tuner, served
         self._dispatcher = make_dispatcher(served.kernel, list(tuner.keys), lambda bound, device: _Choice(device))
+        # This one launches by itself what `_remember` has told it, and hands any other launch back.
+        self._shortcut = make_dispatcher(served.kernel, list(tuner.keys), lambda bound, device: None)
+        self._conditions: list[tuple[Any, str, Any]] = [(vars(tuner), "fn", tuner.fn)]
+        self._conditions += [(vars(tuner), "configs", tuner.configs)]
+        self._watched_configs: set[int] = set()
+        self._is_direct = tuner.fn is served.kernel and not served.is_unusual
+        if self._is_direct:
+            served.active.interceptor.offer_shortcut(tuner, self._shortcut, served.watched, self._conditions)
 
     def run(self, grid: Any, args: tuple[Any, ...], given: dict[str, Any]) -> Any:
         choice = self._dispatcher.look_up(packed(self.served.kernel, args) if self.served.has_rest else args, given)
-        kwargs = dict(given, grid=grid, warmup=False)
-        if not choice.made:
+        kwargs, is_new = dict(given, grid=grid, warmup=False), not choice.made
+        if is_new:
             choice.config = self._decide(args, kwargs, choice.device)
             choice.made = True
         if type(choice.config) is Refusal:
@@ -54,17 +69,28 @@ class ServedAutotuner:
             with truthfully(), diverted(interceptor.triton_launch):
                 return interceptor.triton_autotune(self.tuner, *args, **kwargs)
         self.tuner.best_config = choice.config
-        return run_config(self.tuner, choice.config, args, kwargs)
+        handle = run_config(self.tuner, choice.config, args, kwargs)
+        if is_new and self._is_direct:
+            self._remember(choice.config, args, given)
+        return handle
+
+    def _remember(self, config: Any, args: tuple[Any, ...], given: dict[str, Any]) -> None:
+        """A config can be skipped if all that it does is to choose the image, which then tells the grid its values."""
+        passed = {param.name for param in self.served.kernel.params if not param.is_constexpr}
+        are_plain = all(type(value) in (int, bool, str) for value in config.kwargs.values())
+        defaulted = {param.name for param in self.served.kernel.params if param.has_default}
+        if config.pre_hook or not are_plain or not (passed | defaulted).isdisjoint(config.kwargs):
+            return
+        target = self.served.dispatcher.look_up(args, given | config.all_kwargs())
+        if type(target) is tuple:
+            if id(config) not in self._watched_configs:
+                self._watched_configs.add(id(config))
+                self._conditions += [(vars(config), name, vars(config)[name]) for name in ("pre_hook", "num_warps")]
+                self._conditions += [(config.kwargs, name, value) for name, value in config.kwargs.items()]
+            self._shortcut.remember(args, given, (*target[:2], ((vars(self.tuner), "best_config", config),)))
 
     def _choose(self, held: list[Held], key: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The most specialised variant, and of those the one tuned for this key, or else for another."""
-
-        def rank(each: Held) -> tuple[Any, ...]:
-            variant = each.variant
-            tuned = tuning_id(variant.kernel, variant.constants, variant.signature, key) in variant.tuned_for
-            return generality(variant), not tuned, not variant.tuned_for
-
-        best = min(held, key=rank)
+        best = min(held, key=lambda each: rank_of(each, key))
         if best.cache.on_choice:
             from strata_kernels.runtime.launching.trials import Trial
 

@@ -98,5 +98,5 @@ class Prover:
 def edited(kernel: str, wheel: str) -> str:
     return (
         f"The source of {kernel} differs from what {wheel} was built from: its body, a helper that it calls, or a "
-        "global constant that it reads. Build the wheels again."
+        "constant that it reads or closes over. Build the wheels again."
     )

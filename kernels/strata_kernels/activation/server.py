@@ -1,9 +1,9 @@
 """Takes Triton's launches while any project is active, and hands each to the served form of its kernel."""
 
 import os
+import threading
 from typing import Any
 
-from strata_kernels._launcher import unchanged
 from strata_kernels.activation.serving import Active, ServedKernel
 from strata_kernels.errors import StrataError
 from strata_kernels.format.signature import triton_kind
@@ -16,26 +16,38 @@ from strata_kernels.runtime.driver import Device
 class Server(Interceptor):
     def __init__(self) -> None:
         self._active = Active((), "warn", None, self)
-        card = _replayed_card()
+        self._card, self._has_inductor = _replayed_card(), False
+        self._making = threading.RLock()  # two threads at a kernel's first launch must share what they find
         self._patches = [self.install()]
         try:
-            self._patches.append(answer_as(card))
+            self._patches.append(answer_as(self._card))
         except StrataError:
             self.stop()
             raise
 
     def add(self, cache: Cache, on_miss: str, recording: str | None) -> None:
         others = (each for each in self._active.caches if each.installed.project != cache.installed.project)
+        self._active.ended.append(None)
         self._active = Active((*others, cache), on_miss, recording, self)
+        self._patches[0].after_import("torch._inductor", self._meet_inductor)
+
+    def _meet_inductor(self, inductor: Any) -> None:
+        """Wheels that hold nothing of torch.compile's leave it to work as usual."""
+        from strata_kernels.activation.compiled import CompiledServer, holds_compiled
+        from strata_kernels.interop.inductor import keep_our_driver
+
+        keep_our_driver(self._patches[0])
+        if not self._has_inductor and (self._card or holds_compiled(self._active)):
+            self._has_inductor = True
+            CompiledServer(lambda: self._active, self._card).install(self._patches[0])
 
     def stop(self) -> None:
+        self._active.ended.append(None)
         for patches in reversed(self._patches):
             patches.undo()
 
     def launch(self, kernel: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        served = kernel.__dict__.get("_strata")
-        if not (served and served.active is self._active and unchanged(served.watched)):  # spares each launch a call
-            served = self._served(kernel)
+        served = self._served(kernel)
         if warmup or kernel.pre_run_hooks or (served.is_unusual and not served.binds_simply(kwargs)):
             return served.run_slowly(grid, warmup, args, kwargs)
         return served.dispatcher.run(grid, args, kwargs)
@@ -44,23 +56,26 @@ class Server(Interceptor):
         if warmup or len(tuner.configs) == 1:
             tuner.best_config = tuner.configs[0]
             return run_config(tuner, tuner.best_config, args, dict(kwargs, grid=grid, warmup=warmup))
-        known = tuner.__dict__.get("_strata")
-        if not (known and known.served.active is self._active and unchanged(known.served.watched)):
-            if triton_kind(unwrap(tuner)) != "JITFunction":  # TRITON_INTERPRET is set, and nothing is compiled
-                with truthfully():
-                    return self.triton_autotune(tuner, *args, grid=grid, warmup=warmup, **kwargs)
-            from strata_kernels.activation.autotuning import ServedAutotuner
+        if triton_kind(kernel := unwrap(tuner)) != "JITFunction":  # TRITON_INTERPRET is set, and nothing is compiled
+            with truthfully():
+                return self.triton_autotune(tuner, *args, grid=grid, warmup=warmup, **kwargs)
+        with self._making:
+            known = tuner.__dict__.get("_strata")
+            if not (known and known.tuner is tuner and known.served.holds_for(kernel)):
+                from strata_kernels.activation.autotuning import ServedAutotuner
 
-            known = tuner._strata = ServedAutotuner(tuner, self._served(unwrap(tuner)))
+                known = tuner._strata = ServedAutotuner(tuner, self._served(kernel))
         return known.run(grid, args, kwargs)
 
     def _served(self, kernel: Any) -> ServedKernel:
-        """What was resolved for a kernel holds until its source, its globals or the active caches change."""
-        known: ServedKernel | None = kernel.__dict__.get("_strata")
-        if known and known.active is self._active and unchanged(known.watched):
-            return known
-        kernel._strata = fresh = ServedKernel(kernel, self._active)
-        return fresh
+        with self._making:
+            known: ServedKernel | None = kernel.__dict__.get("_strata")
+            if known and known.holds_for(kernel):
+                return known
+            kernel._strata = fresh = ServedKernel(kernel, self._active)
+            if not fresh.is_unusual:
+                self.offer_shortcut(kernel, fresh.dispatcher, fresh.watched, [])
+            return fresh
 
 
 def _replayed_card() -> Device | None:

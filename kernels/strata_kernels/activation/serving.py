@@ -9,20 +9,22 @@ from strata_kernels import _launcher
 from strata_kernels.activation.proof import Prover, edited
 from strata_kernels.errors import CacheError, MissError, StrataError, UnsupportedError
 from strata_kernels.format.entries import APART, OPTIONS, KernelEntry, Variant
-from strata_kernels.format.signature import MISSING, reference_to
+from strata_kernels.format.signature import BY_PATH, MISSING, Spec, reference_to
 from strata_kernels.interop.device_queries import truthfully
 from strata_kernels.interop.launches import Interceptor, rest_of
 from strata_kernels.interop.settings import current_settings, is_debugged, split_settings
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.cache import Cache
-from strata_kernels.runtime.loading import Launcher, check_devices, make_launcher
+from strata_kernels.runtime.loading import check_devices, make_launcher
 from strata_kernels.runtime.matching import Call, choose_variant, matching_variants
 from strata_kernels.runtime.selection import Selection
 
 if TYPE_CHECKING:
     from strata_kernels.activation.misses import Misses
+    from strata_kernels.interop.handles import Handle
 
 Found = tuple[Cache, Selection, Variant]
+_PASSED, _CONSTANT, _KEYED = range(3)  # a parameter's role in the dispatcher
 
 
 class Active:
@@ -32,6 +34,7 @@ class Active:
         self, caches: tuple[Cache, ...], on_miss: str, recording: str | None, interceptor: Interceptor
     ) -> None:
         self.caches, self.interceptor = caches, interceptor
+        self.ended: list[None] = []  # a launch can check a list's length in no time
         self._on_miss, self._recording = on_miss, recording
 
     @functools.cached_property
@@ -66,27 +69,36 @@ def _capture() -> Any:
 
 
 def make_dispatcher(kernel: Any, by_value: list[str], resolve: Callable[[dict[str, Any], int], Any]) -> Any:
+    """Each value of a parameter in `by_value` is resolved by itself."""
     from triton.backends.nvidia.compiler import CUDAOptions
 
     params = {param.name: param for param in kernel.params}
     apart = [APART + name for name in params if name in OPTIONS]
     names = tuple(dict.fromkeys([*params, *OPTIONS, *apart, *CUDAOptions.__dataclass_fields__, *by_value]))
-    constant = tuple(name not in params or params[name].is_constexpr or name in by_value for name in names)
+    passed = {name: _KEYED if name in by_value else _PASSED for name in params if not params[name].is_constexpr}
+    roles = tuple(passed.get(name, _CONSTANT) for name in names)
     defaults = tuple(params[name].default if name in params and params[name].has_default else MISSING for name in names)
-    return _launcher.Dispatcher(kernel.__name__, names, constant, defaults, len(params), resolve)
+    return _launcher.Dispatcher(kernel.__name__, names, roles, defaults, len(params), resolve)
 
 
 class ServedKernel:
     """One jitted function. Its source is hashed at its first launch, and its globals are watched from then on."""
 
     def __init__(self, kernel: Any, active: Active) -> None:
-        self.kernel, self.active = kernel, active
+        from strata_kernels.interop.handles import Handle, watch_launch_hooks  # it imports Triton
+
+        self.kernel, self.active, self._handle = kernel, active, Handle
         self._prover = Prover(kernel)
         self.watched = self._prover.watched
+        self.watched += [(active.ended, "", 0), *watch_launch_hooks()]
         self.has_rest = bool(rest_of(kernel))
         self._named_as_options = [param for param in kernel.params if param.name in OPTIONS]
         self.is_unusual = self.has_rest or bool(self._named_as_options)
         self.dispatcher = make_dispatcher(kernel, [], self._resolve)
+
+    def holds_for(self, kernel: Any) -> bool:
+        """What was resolved holds until the kernel's source, its globals or the active caches change."""
+        return self.kernel is kernel and _launcher.unchanged(self.watched)
 
     def binds_simply(self, kwargs: dict[str, Any]) -> bool:
         """For an unusual kernel: whether the dispatcher can take this call as it is."""
@@ -95,27 +107,40 @@ class ServedKernel:
                 return False
         return not self.has_rest
 
-    def find(self, bound: dict[str, Any], device: int, *, explain: bool = True) -> Found:
-        """Raises MissError or CacheError. Finding the nearest variant reads them all, so it can be left out."""
+    def find(
+        self, bound: dict[str, Any], device: int, *, explain: bool = True, signature: dict[str, Spec] | None = None
+    ) -> Found:
+        """Raises MissError or CacheError. Finding the nearest variant reads them all, so it can be left out.
+
+        With a `signature`, only a variant of just those types and hints will do.
+        """
         reference = reference_to(self.kernel)
+        # Its module may have been loaded by path in only one of the recorded run and this one.
+        names = reference, *(f"{module}:{reference.partition(':')[2]}" for module in (BY_PATH, self.kernel.__module__))
         errors: list[StrataError] = []
         for cache in self.active.caches:
             try:
                 selection = cache.selection(device)
-                entries = selection.manifest.kernels_of(reference)
+                entries = next(filter(None, map(selection.manifest.kernels_of, names)), [])
             except CacheError as error:
                 errors.append(error)
                 continue
             for entry in entries:
                 try:
-                    return cache, selection, self._variant(cache, selection, entry, bound, explain)
+                    return cache, selection, self._variant(cache, selection, entry, bound, explain, signature)
                 except MissError as error:
                     errors.insert(0, error)
         projects = " or ".join(cache.installed.project for cache in self.active.caches)
         raise errors[0] if errors else MissError(f"{reference} is not in {projects}. Record it, and build again.")
 
     def _variant(
-        self, cache: Cache, selection: Selection, entry: KernelEntry, bound: dict[str, Any], explain: bool
+        self,
+        cache: Cache,
+        selection: Selection,
+        entry: KernelEntry,
+        bound: dict[str, Any],
+        explain: bool,
+        signature: dict[str, Spec] | None,
     ) -> Variant:
         manifest = selection.manifest
         if entry.left_out:
@@ -128,13 +153,13 @@ class ServedKernel:
         if manifest.format == 1 and is_debugged(self.kernel):
             options["debug"] = bool(bound.get("debug"))  # the decorator's is in that format's identity
         # Triton's own types and defaults hold here, not those that a project declares.
-        untyped = [param.name for param in params if not getattr(param, "annotation_type", "")]
+        untyped = [param.name for param in params if not getattr(param, "annotation_type", "") and not signature]
         given = {name: value for name, value in bound.items() if name[0] != APART}
         given |= {name: value for name, value in options.items() if name not in entry.parameters}
         call = Call(entry._replace(untyped=untyped), given)
         if absent := [name for name in constexprs if name not in bound]:
             raise MissError(f"{entry.name} needs a value for {', '.join(absent)}.")
-        matching = matching_variants(manifest, call)
+        matching = [each for each in matching_variants(manifest, call) if signature in (None, each.signature)]
         if not matching and not explain:
             raise MissError(f"{entry.name} has no such variant.")
         reasons = []
@@ -161,26 +186,33 @@ class ServedKernel:
             kwargs | capture.options_apart(self.kernel, kwargs),
         )
         if warmup:
-            launcher = self._launcher(capture.bind(self.kernel, args, kwargs), driver.device_ordinal())
+            target = self._look_for(capture.bind(self.kernel, args, kwargs), driver.device_ordinal())
         else:
-            launcher = self.dispatcher.look_up(*arguments)
-        if launcher == self._compile:
+            target = self.dispatcher.look_up(*arguments)
+        if target == self._compile:
             return self._through_triton(*args, grid=grid, warmup=warmup, **kwargs)
         for hook in self.kernel.pre_run_hooks:
             hook(*args, **kwargs)
-        if warmup and isinstance(launcher, Refusal):
-            launcher()
-        return None if warmup else self.dispatcher.run(grid, *arguments)
+        if isinstance(target, Refusal):
+            target()
+        return target if warmup else self.dispatcher.run(grid, *arguments)
 
-    def _resolve(self, bound: dict[str, Any], device: int) -> Launcher:
+    def handle(self, cache: Cache, selection: Selection, variant: Variant) -> "Handle":
+        """Loads the image."""
+        launcher = make_launcher(selection, variant)
+        if cache.observer:
+            launcher = cache.observer.served(selection, variant, launcher, self.kernel)
+        return self._handle(self.kernel, selection, variant, launcher)
+
+    def _resolve(self, bound: dict[str, Any], device: int) -> Any:
         check_devices(self.kernel.__name__, bound)
-        return self._launcher(bound, device)
+        found = self._look_for(bound, device)
+        return found.as_target() if type(found) is self._handle else found
 
-    def _launcher(self, bound: dict[str, Any], device: int) -> Launcher:
+    def _look_for(self, bound: dict[str, Any], device: int) -> Any:
+        """A handle, or what to call in its place."""
         try:
-            cache, selection, variant = self.find(bound, device)
-            launcher = make_launcher(selection, variant)
-            return cache.observer.served(selection, variant, launcher, self.kernel) if cache.observer else launcher
+            return self.handle(*self.find(bound, device))
         except (MissError, CacheError) as error:
             may_compile = self.active.miss(error, lambda: _capture().describe_launch(self.kernel, bound), device)
             return self._compile if may_compile else Refusal(error)

@@ -49,10 +49,13 @@ def find_problems(folder: str | os.PathLike[str]) -> list[CacheError]:
         manifest.kernels(), manifest.left_out()
         images: list[Variant | Library] = [*manifest.variants()]
         images += [library for library in manifest.libraries() if not library.left_out]
+        graphs = [row for row in manifest.inductor() if row.file]
+        for row in graphs:
+            manifest.read(row.file, row.sha256)
     except CacheError as error:
         return [error]
     problems = [problem for image in images for problem in _inspect_image(manifest, image)]
-    listed = {FILE_NAME, *(file for image in images for file, _, _ in _files(image))}
+    listed = {FILE_NAME, *(row.file for row in graphs), *(file for image in images for file, _, _ in _files(image))}
     for parent, _, names in os.walk(manifest.folder):
         found = (os.path.relpath(os.path.join(parent, name), manifest.folder) for name in sorted(names))
         problems += [CacheError(f"{file} is not in the manifest") for file in found if file not in listed]

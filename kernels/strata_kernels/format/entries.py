@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from strata_kernels.format.signature import Spec, canonical, without_hints
 
 if TYPE_CHECKING:
+    from strata_kernels.format.other_entries import InductorEntry as InductorEntry
     from strata_kernels.format.other_entries import LeftOut as LeftOut
     from strata_kernels.format.other_entries import Library as Library
 
@@ -21,6 +22,7 @@ OPTIONS: dict[str, Any] = {
     "launch_pdl": False,
     "launch_cooperative_grid": False,
     "debug": False,
+    "sanitize_overflow": True,
 }
 # A kernel's parameter may have an option's name. Where their values differ, the option is named as in `$num_warps`.
 APART = "$"
@@ -120,8 +122,8 @@ class Variant(NamedTuple):
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        """Defining these two would add a tenth to start-up."""
-        if name not in ("LeftOut", "Library"):
+        """Defining these would add a tenth to start-up."""
+        if name not in ("InductorEntry", "LeftOut", "Library"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from strata_kernels.format import other_entries
 

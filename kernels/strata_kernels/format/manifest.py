@@ -22,9 +22,9 @@ from strata_kernels.format.signature import canonical
 from strata_matrix import Cell, find_cell
 
 if TYPE_CHECKING:
-    from strata_kernels.format.entries import LeftOut, Library
+    from strata_kernels.format.entries import InductorEntry, LeftOut, Library
 
-    _Row = TypeVar("_Row", KernelEntry, Variant, LeftOut, Library)
+    _Row = TypeVar("_Row", KernelEntry, Variant, LeftOut, Library, InductorEntry)
 
 FORMAT = 2
 FILE_NAME = "manifest.json"
@@ -101,6 +101,11 @@ class Manifest:
 
     def libraries(self, name: str | None = None) -> list[Library]:
         return self._find(entries.Library, "libraries", name or "", prefix=name is None)
+
+    def inductor(self, kind: str = "", name: str | None = None) -> list[InductorEntry]:
+        if "inductor" not in self._sections:
+            return []
+        return self._find(entries.InductorEntry, "inductor", kind and f"{kind}/{name or ''}", prefix=name is None)
 
     def read(self, file: str, sha256: str) -> bytes:
         """An image's bytes, checked against its hash."""
@@ -200,6 +205,7 @@ def write_manifest(
     variants: Iterable[Variant] = (),
     left_out: Iterable[LeftOut] = (),
     libraries: Iterable[Library] = (),
+    inductor: Iterable[InductorEntry] = (),
 ) -> bytes:
     """The file's bytes. Variants of one group keep their order, which breaks ties at launch."""
     by_name = {kernel.name: kernel for kernel in kernels}
@@ -214,6 +220,8 @@ def write_manifest(
         "left_out": grouped(left_out),
         "libraries": [{"key": library.name, **library._asdict()} for library in libraries],
     }
+    if compiled := [{"key": f"{row.kind}/{row.name}", **row._asdict()} for row in inductor]:
+        sections["inductor"] = compiled
     body, offsets = b"", {}
     for name, rows in sections.items():
         lines = b",\n".join(map(_line, sorted(rows, key=lambda row: _row_start(row["key"]))))

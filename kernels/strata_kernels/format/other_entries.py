@@ -32,3 +32,12 @@ class Library(NamedTuple):
     registers: int = 0
     spills: int = 0
     tensor_cores: bool = False
+
+
+class InductorEntry(NamedTuple):
+    """What torch.compile needs beside its kernels."""
+
+    kind: str  # "torch" for the release, "card" for one that was recorded, or a kind of torch's cache entries
+    name: str  # the release, `card/SM count`, or torch's key
+    file: str = ""  # the cache entry, compressed
+    sha256: str = ""

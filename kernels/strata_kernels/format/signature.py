@@ -21,6 +21,7 @@ Spec = str | list[Any] | dict[str, Any]
 
 MISSING: Any = object()  # an argument that was not given
 ANY_DEVICE, NOT_ON_GPU = -1, -2
+BY_PATH = "<file>"
 _SEQUENCES = (list, tuple)
 
 # Each scalar type with its code in the launcher's layouts.
@@ -54,13 +55,41 @@ _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 def reference_to(value: Any) -> str:
-    """`module:name` of a class or function. A script's own are named as they would be if it were imported."""
-    module = value.__module__
+    """`module:name` of a class or function.
+
+    A script's own are named as they would be if it were imported. A module that was loaded by path, under a name that
+    is not its file's, may have another name next time, and is called `<file>`.
+    """
+    module, plain = value.__module__, value.fn if triton_kind(value) else value
     if module in ("__main__", "__mp_main__"):
         main = sys.modules[module]
         spec = getattr(main, "__spec__", None)
         module = spec.name if spec else os.path.splitext(os.path.basename(getattr(main, "__file__", "")))[0]
-    return f"{module}:{(value.fn if triton_kind(value) else value).__qualname__}"
+    else:
+        scope = (
+            vars(sys.modules[module]) if sys.modules.get(module) else getattr(plain, "__globals__", {"__file__": ""})
+        )
+        module = BY_PATH if _is_renamed(str(module), scope.get("__file__")) else module
+    return f"{module}:{plain.__qualname__}"
+
+
+@functools.cache
+def _is_renamed(module: str, file: str | None) -> bool:
+    if file is None:
+        return False
+    stem = os.path.join(os.path.dirname(file), os.path.basename(file).partition(".")[0])
+    parts = stem.removesuffix(f"{os.sep}__init__").split(os.sep)
+    return parts[-1 - module.count(".") :] != module.split(".") and not is_importable(module)
+
+
+@functools.cache
+def is_importable(module: str) -> bool:
+    """Whether an import would find it, if it were not loaded already."""
+    parent = module.rpartition(".")[0]
+    path = getattr(sys.modules.get(parent), "__path__", None)
+    if parent and not (path and is_importable(parent)):
+        return False
+    return any(finder.find_spec(module, path) for finder in sys.meta_path if hasattr(finder, "find_spec"))
 
 
 def is_named_tuple(value: object) -> bool:

@@ -14,12 +14,12 @@ from strata_kernels.format.signature import (
     canonical,
     encode_constant,
     passed_objects,
-    reference_to,
     spec_of,
     without_hints,
 )
-from strata_kernels.interop.launches import diverted, rest_of, unwrap
+from strata_kernels.interop.launches import diverted, rest_of
 from strata_kernels.interop.launches import run_config as run_config
+from strata_kernels.interop.origins import describe_origins
 from strata_kernels.interop.patches import release_of
 from strata_kernels.interop.settings import current_settings, split_settings
 from strata_matrix import Version
@@ -103,8 +103,7 @@ def tuning_key(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dic
 
 def describe_launch(kernel: Any, bound: dict[str, Any]) -> dict[str, Any]:
     """Raises NotAValueError, with the cause, for a launch that a build could not repeat."""
-    for named in (kernel, *passed_objects(list(bound.values()))):
-        _check_importable(named)
+    function, made = describe_origins(kernel, passed_objects(list(bound.values())))
     resolved, settings = split_settings(kernel, bound, current_settings())
     params = {param.name: param for param in kernel.params}
     bound = {name: value for name, value in bound.items() if name[0] != APART}
@@ -126,8 +125,8 @@ def describe_launch(kernel: Any, bound: dict[str, Any]) -> dict[str, Any]:
     for name in filter(params.__contains__, resolved):
         if not same(resolved[name], constants.get(name, OPTIONS[name])):
             options[APART + name] = resolved[name]
-    row = {"function": reference_to(kernel), "constants": constants, "key": {}, "signature": signature}
-    return row | {"configs": [options], "settings": settings}
+    row = {"function": function, "constants": constants, "key": {}, "signature": signature}
+    return row | {"configs": [options], "settings": settings} | ({"made": made} if made else {})
 
 
 def describe_autotuned(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -145,6 +144,8 @@ def describe_autotuned(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         listed.append(config | {SIGNATURE: changed} if changed else config)
     constants = {name: value for name, value in first["constants"].items() if name not in tuned}
     distinct = list({canonical(config): config for config in listed}.values())
+    made = {name: recipe for row in rows for name, recipe in row.get("made", {}).items()}
+    first |= {"made": made} if made else {}
     return first | {"constants": constants, "key": tuning_key(tuner, args, kwargs), "configs": distinct}
 
 
@@ -166,11 +167,3 @@ def _spec_for(param: Any, value: Any) -> Spec:
     # An annotated integer is never folded to 1.
     is_integer = annotated[0] in "iu" and annotated != "u1"
     return str(annotated + ":16" * (is_integer and str(spec).endswith(":16")))
-
-
-def _check_importable(named: Any) -> None:
-    reference, found = reference_to(named), sys.modules.get(named.__module__)
-    for part in reference.partition(":")[2].split("."):
-        found = getattr(found, part, None)
-    if unwrap(found) is not named or reference.startswith(":"):
-        raise NotAValueError(f"a build could not import {reference}. Define it at the top level of a module")

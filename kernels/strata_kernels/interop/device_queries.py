@@ -9,12 +9,16 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from strata_kernels.interop.patches import Patches
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.driver import Device
 
+if TYPE_CHECKING:
+    from strata_matrix.cards import Card
+
+_CLOCK_ATTRIBUTES = {"sm_clock_rate": 13, "mem_clock_rate": 36, "mem_bus_width": 37}  # CUdevice_attribute
 _state = threading.local()
 
 
@@ -59,7 +63,10 @@ def answer_as(card: Device | None, on_sm_count: Callable[[], None] = lambda: Non
 
     patches.apply_to("triton", replace_driver)
     if card:
+        from strata_kernels.interop.pretending.nvml import answer_nvml
+
         patches.apply_to("torch", lambda torch: _patch_torch(torch.cuda, card, on_sm_count, patches))
+        answer_nvml(card, patches)
     return patches
 
 
@@ -68,7 +75,7 @@ class _TritonProperties(dict[str, int]):
     real: Callable[[], dict[str, int]]
 
     def __missing__(self, name: str) -> int:
-        """Clock rates and the like, which no arch fixes."""
+        """Clock rates and the like."""
         return self.real()[name]
 
     def __getitem__(self, name: str) -> int:
@@ -103,8 +110,52 @@ class _TritonUtils(_Answering):
             max_shared_mem=card.shared_limit, multiprocessor_count=card.sm_count, max_num_regs=65536, warpSize=32
         )
         properties.on_sm_count = self._on_sm_count
-        properties.real = lambda: self._real().get_device_properties(device)
+        properties.real = lambda: _clocks(self._card) if self._card else _real_clocks(card.ordinal)
         return properties
+
+
+def _clocks(device: Device) -> dict[str, int]:
+    card = figures_of(device)
+    return {
+        "sm_clock_rate": 1000 * card.clock_mhz,
+        "mem_clock_rate": 1000 * card.memory_mhz,
+        "mem_bus_width": card.bus_bits,
+    }
+
+
+def _real_clocks(ordinal: int) -> dict[str, int]:
+    from strata_kernels import _launcher
+
+    return {name: _launcher.device_attribute(ordinal, attribute) for name, attribute in _CLOCK_ATTRIBUTES.items()}
+
+
+def figures_of(device: Device) -> "Card":
+    from strata_matrix.cards import card_like
+
+    return card_like(device.name, device.number, device.sm_count)
+
+
+def torch_properties(device: Device) -> dict[str, Any]:
+    """As `torch.cuda.get_device_properties` names them."""
+    card = figures_of(device)
+    return {
+        "name": card.name,
+        "major": card.number // 10,
+        "minor": card.number % 10,
+        "multi_processor_count": card.sm_count,
+        "total_memory": card.memory_mib << 20,
+        "L2_cache_size": card.l2_kib << 10,
+        "memory_bus_width": card.bus_bits,
+        "memory_clock_rate": 1000 * card.memory_mhz,
+        "clock_rate": 1000 * card.clock_mhz,
+        "max_threads_per_multi_processor": card.threads_per_sm,
+        "max_threads_per_block": 1024,
+        "regs_per_multiprocessor": 65536,
+        "shared_memory_per_block": 48 << 10,
+        "shared_memory_per_block_optin": device.shared_limit,
+        "shared_memory_per_multiprocessor": card.shared_kib_per_sm << 10,
+        "warp_size": 32,
+    }
 
 
 class _TritonDriver(_Answering):
@@ -144,6 +195,15 @@ class _TritonDriver(_Answering):
 
         return do_bench
 
+    def get_empty_cache_for_benchmark(self) -> Any:
+        """Larger than any L2, to be written between runs."""
+        import torch
+
+        return torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
+
+    def clear_cache(self, cache: Any) -> None:
+        cache.zero_()
+
 
 class _TorchProperties:
     def __init__(self, card: Device, on_sm_count: Callable[[], None], real: Callable[[], Any]) -> None:
@@ -151,8 +211,6 @@ class _TorchProperties:
         self.name = card.name
         self.major, self.minor = divmod(card.number, 10)
         self.shared_memory_per_block_optin = card.shared_limit
-        # From sm80 up the driver keeps 1 KiB for each block.
-        self.shared_memory_per_multiprocessor = card.shared_limit + 1024 * (self.major >= 8)
 
     @property
     def multi_processor_count(self) -> int:
@@ -160,7 +218,12 @@ class _TorchProperties:
         return self._card.sm_count
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._real(), name)
+        if name[0] == "_":
+            raise AttributeError(name)
+        real, figures = self._real(), torch_properties(self._card)
+        # A program fills the memory that it is told of, so that stays the real GPU's.
+        is_ours = name in figures and name != "total_memory" and real.name != self.name
+        return figures[name] if is_ours else getattr(real, name)
 
 
 def _patch_torch(cuda: Any, card: Device, on_sm_count: Callable[[], None], patches: Patches) -> None:

@@ -1,4 +1,4 @@
-"""The one owner of JITFunction.run and Autotuner.run, through which every Triton launch passes."""
+"""The one owner of `run` and `[grid]` of JITFunction and Autotuner, through which every Triton launch passes."""
 
 import contextlib
 import inspect
@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from strata_kernels.format.signature import triton_kind
+from strata_kernels.format.signature import MISSING, triton_kind
 from strata_kernels.interop.patches import Patches
 
 Run = Callable[..., Any]  # called as those two are: with the kernel, its arguments, `grid` and `warmup`
@@ -39,6 +39,7 @@ class _Diversion(threading.local):
 
 
 _diversion = _Diversion()
+_diverting: list[None] = []  # an item for each block of `diverted` in any thread
 _first_runs: dict[type, Run] = {}
 
 
@@ -46,9 +47,11 @@ _first_runs: dict[type, Run] = {}
 def diverted(sink: Run) -> Iterator[None]:
     """Within the block, this thread's launches go to `sink`, after their autotuners and heuristics."""
     before, _diversion.sink = _diversion.sink, sink
+    _diverting.append(None)
     try:
         yield
     finally:
+        _diverting.pop()
         _diversion.sink = before
 
 
@@ -64,12 +67,29 @@ class Interceptor:
     # What was in place before, which is Triton's own unless something else had patched it.
     triton_launch: Run
     triton_autotune: Run
+    _runs: tuple[Run, ...]
 
     def launch(self, kernel: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return None
 
     def autotune(self, tuner: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return None
+
+    def offer_shortcut(self, kernel: Any, dispatcher: Any, watched: list[Any], conditions: list[Any]) -> None:
+        """Lets `kernel[grid](...)` go straight to the dispatcher, while it would have reached this interceptor anyway.
+
+        Both lists must hold too. They are as `_launcher.unchanged` takes them, and may only grow.
+        """
+        layers = list({id(layer): layer for layer in (kernel, unwrap(kernel))}.values())
+        if all(type(layer).run in self._runs and "run" not in vars(layer) for layer in layers):
+            conditions += [(_diverting, "", 0), (layers[-1].pre_run_hooks, "", 0)]
+            conditions += [(vars(layers[-1]), "pre_run_hooks", layers[-1].pre_run_hooks)]
+            conditions += [(type(layer), "run", type(layer).run) for layer in layers]
+            conditions += [(vars(layer), "run", MISSING) for layer in layers]
+            dispatcher.guard(
+                watched, conditions, sys.modules["triton"].runtime.KernelInterface.__getitem__.__get__(kernel)
+            )
+            kernel._strata_shortcut = dispatcher, kernel
 
     def install(self) -> Patches:
         patches = Patches()
@@ -92,6 +112,16 @@ class Interceptor:
                 return triton_autotune(tuner, *args, grid=grid, warmup=warmup, **kwargs)
             return autotune(tuner, grid, warmup, args, kwargs)
 
+        def subscript(kernel: Any, grid: Any) -> Any:
+            shortcut = kernel._strata_shortcut
+            if shortcut[1] is kernel:  # and not a copy of it
+                return shortcut[0][grid]
+            return interface.__getitem__(kernel, grid)
+
+        interface, self._runs = triton.runtime.KernelInterface, (run_kernel, run_autotuner)
+        for kind in (triton.JITFunction, triton.runtime.Autotuner):
+            patches.set(kind, "_strata_shortcut", (None, None))
+            patches.set(kind, "__getitem__", subscript)
         _first_runs.setdefault(triton.JITFunction, triton_launch)
         patches.set(triton.JITFunction, "run", run_kernel)
         patches.set(triton.runtime.Autotuner, "run", run_autotuner)

@@ -1,5 +1,6 @@
 """Changes to Triton and torch: made only to a release that we know, and kept in a list so that they can be undone."""
 
+import functools
 import os
 import warnings
 from collections.abc import Callable
@@ -54,6 +55,15 @@ class Patches:
         except UnknownReleaseError:
             self.undo()  # the caller never gets hold of them
             raise
+
+    def after_import(self, module: str, apply: Callable[[Any], object]) -> None:
+        """As `apply_to`, for a part of a package whose release is checked elsewhere."""
+        when_imported(module, lambda imported: self.undone or apply(imported))
+
+    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        """`wrapper` is called in the function's place, with the function itself as its first argument."""
+        original = getattr(owner, name)
+        self.set(owner, name, functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
 
     def set(self, owner: Any, name: str, value: Any) -> None:
         """If another library patches the same name later, undoing leaves that library's patch in place."""

@@ -189,11 +189,16 @@ void arguments_start(Arguments *arguments) {
   arguments->leaf_count = arguments->key_size = 0;
   arguments->device = ANY_DEVICE;
   arguments->exchange = NULL;
+  arguments->stream = NULL;
 }
 
 int arguments_add(Arguments *arguments, PyObject *value) { return add(arguments, value, false, 0); }
 
 int arguments_add_constant(Arguments *arguments, PyObject *value) { return add(arguments, value, true, 0); }
+
+int arguments_add_option(Arguments *arguments, unsigned char slot, PyObject *value) {
+  return put(arguments, '#', &slot, 1) ? -1 : add(arguments, value, true, 0);
+}
 
 // With no tensor to name a device, the launch goes to the current one.
 int arguments_finish(Arguments *arguments) {
@@ -206,8 +211,9 @@ int arguments_finish(Arguments *arguments) {
 }
 
 int arguments_stream(const Arguments *arguments, int device, void **stream) {
-  if (arguments->exchange) return arguments->exchange->current_stream(DLPACK_CUDA, device, stream);
-  PyObject *handle = PyObject_CallFunction(hooks.current_stream, "i", device);
+  if (arguments->exchange && !arguments->stream) return arguments->exchange->current_stream(DLPACK_CUDA, device, stream);
+  PyObject *handle =
+      arguments->stream ? Py_NewRef(arguments->stream) : PyObject_CallFunction(hooks.current_stream, "i", device);
   if (!handle) return -1;
   *stream = PyLong_AsVoidPtr(handle);
   Py_DECREF(handle);

@@ -2,14 +2,17 @@
 #include "launcher.h"
 
 enum { MAX_PARAMETERS = 256 };
+enum { PASSED, CONSTANT, PASSED_AND_KEYED };  // a parameter's role. The last is for an autotuner's key.
 
 typedef struct {
   PyObject_HEAD
   PyObject *label, *names, *index, *resolve, *resolved;
   PyObject *defaults;  // owns the entries of `initial`
   PyObject *last_key, *last;
+  PyObject *fallback;  // set by `guard`, with the watches
+  Watch watches[2];
   PyObject *initial[MAX_PARAMETERS];
-  bool constant[MAX_PARAMETERS];
+  char role[MAX_PARAMETERS];
   int count, positional;
 } Dispatcher;
 
@@ -64,12 +67,22 @@ static PyObject *resolve(Dispatcher *self, PyObject **values, const Arguments *a
   return target;
 }
 
-static inline PyObject *look_up(Dispatcher *self, PyObject **values, Arguments *arguments) {
+static inline int classify(Dispatcher *self, PyObject **values, Arguments *arguments) {
   arguments_start(arguments);
-  for (int i = 0; i < self->count; i++)
-    if (self->constant[i] ? arguments_add_constant(arguments, values[i]) : arguments_add(arguments, values[i]))
-      return NULL;
-  if (arguments_finish(arguments)) return NULL;
+  for (int i = 0; i < self->positional; i++)
+    if ((self->role[i] != CONSTANT && arguments_add(arguments, values[i])) ||
+        (self->role[i] != PASSED && arguments_add_constant(arguments, values[i])))
+      return -1;
+  // Most of the names that only a keyword can give are options, and most calls give none.
+  for (int i = self->positional; i < self->count; i++)
+    if (self->role[i] == PASSED ? arguments_add(arguments, values[i])
+                                : values[i] != hooks.missing && arguments_add_option(arguments, i, values[i]))
+      return -1;
+  return arguments_finish(arguments);
+}
+
+static inline PyObject *look_up(Dispatcher *self, PyObject **values, Arguments *arguments) {
+  if (classify(self, values, arguments)) return NULL;
   if (self->last && PyBytes_Size(self->last_key) == arguments->key_size &&
       !memcmp(PyBytes_AsString(self->last_key), arguments->key, arguments->key_size))
     return Py_NewRef(self->last);
@@ -97,30 +110,64 @@ static inline int launch_plan(Dispatcher *self, LaunchPlan *plan, PyObject *grid
   return status;
 }
 
-// What was resolved is a LaunchPlan, or a Python callable that takes the grid and the arguments by name.
-static inline PyObject *launch(Dispatcher *self, PyObject *grid, PyObject **values) {
-  Arguments arguments;
-  PyObject *target = look_up(self, values, &arguments), *result = NULL;
-  if (!target) return NULL;
-  if ((PyObject *)Py_TYPE(target) == plan_type) {
-    if (!launch_plan(self, (LaunchPlan *)target, grid, values, &arguments)) result = Py_NewRef(Py_None);
-  } else {
-    PyObject *bound = named(self, values, NULL);
-    result = bound ? PyObject_CallFunctionObjArgs(target, grid, bound, NULL) : NULL;
-    Py_XDECREF(bound);
+// What was resolved is one of these:
+// - a LaunchPlan;
+// - (plan, result, changes): the launch returns `result`, and first sets each (dict, name, value) of `changes`;
+// - a Python callable that takes the grid and the arguments by name.
+static inline PyObject *launch(Dispatcher *self, PyObject *target, PyObject *grid, PyObject **values,
+                               const Arguments *arguments) {
+  PyObject *result = Py_None;
+  if (PyTuple_CheckExact(target)) {
+    PyObject *changes = PyTuple_GetItem(target, 2);
+    if (!changes) return NULL;
+    for (Py_ssize_t i = 0; i < Py_SIZE(changes); i++) {
+      PyObject *change = PyTuple_GetItem(changes, i), *value = change ? PyTuple_GetItem(change, 2) : NULL;
+      if (!value || PyDict_SetItem(PyTuple_GetItem(change, 0), PyTuple_GetItem(change, 1), value)) return NULL;
+    }
+    result = PyTuple_GetItem(target, 1);
+    target = PyTuple_GetItem(target, 0);
   }
-  Py_DECREF(target);
+  if ((PyObject *)Py_TYPE(target) == plan_type)
+    return launch_plan(self, (LaunchPlan *)target, grid, values, arguments) ? NULL : Py_NewRef(result);
+  PyObject *bound = named(self, values, NULL);
+  result = bound ? PyObject_CallFunctionObjArgs(target, grid, bound, NULL) : NULL;
+  Py_XDECREF(bound);
+  return result;
+}
+
+// Calls `fallback(grid)(*args, **keywords)`.
+static PyObject *fall_back(Dispatcher *self, PyObject *grid, PyObject *const *args, Py_ssize_t given,
+                           PyObject *keywords) {
+  PyObject *tuple = PyTuple_New(given), *dict = tuple ? PyDict_New() : NULL;
+  for (Py_ssize_t i = 0; dict && i < given; i++) PyTuple_SetItem(tuple, i, Py_NewRef(args[i]));
+  for (Py_ssize_t i = 0; dict && keywords && i < Py_SIZE(keywords); i++)
+    if (PyDict_SetItem(dict, PyTuple_GetItem(keywords, i), args[given + i])) Py_CLEAR(dict);
+  PyObject *function = dict ? PyObject_CallFunctionObjArgs(self->fallback, grid, NULL) : NULL;
+  PyObject *result = function ? PyObject_Call(function, tuple, dict) : NULL;
+  Py_XDECREF(function);
+  Py_XDECREF(dict);
+  Py_XDECREF(tuple);
   return result;
 }
 
 static PyObject *call_with_grid(PyObject *pair, PyObject *const *args, Py_ssize_t given, PyObject *keywords) {
   Dispatcher *self = (Dispatcher *)PyTuple_GetItem(pair, 0);
-  PyObject *values[MAX_PARAMETERS];
+  PyObject *grid = PyTuple_GetItem(pair, 1), *values[MAX_PARAMETERS];
+  Arguments arguments;
+  for (int i = 0; self->fallback && i < 2; i++) {
+    int status = watch_holds(&self->watches[i]);
+    if (status < 1) return status ? NULL : fall_back(self, grid, args, given, keywords);
+  }
   if (bind_start(self, values, given)) return NULL;
   if (given) memcpy(values, args, given * sizeof *values);
-  for (Py_ssize_t i = 0, count = keywords ? PyTuple_Size(keywords) : 0; i < count; i++)
+  for (Py_ssize_t i = 0, count = keywords ? Py_SIZE(keywords) : 0; i < count; i++)
     if (bind_keyword(self, values, given, PyTuple_GetItem(keywords, i), args[given + i])) return NULL;
-  return launch(self, PyTuple_GetItem(pair, 1), values);
+  PyObject *target = look_up(self, values, &arguments);
+  if (!target) return NULL;
+  PyObject *result = target == Py_None && self->fallback ? fall_back(self, grid, args, given, keywords)
+                                                         : launch(self, target, grid, values, &arguments);
+  Py_DECREF(target);
+  return result;
 }
 
 static PyObject *dispatcher_subscript(PyObject *self, PyObject *grid) {
@@ -133,8 +180,36 @@ static PyObject *dispatcher_subscript(PyObject *self, PyObject *grid) {
 
 static PyObject *dispatcher_run(Dispatcher *self, PyObject *const *args, Py_ssize_t given) {
   PyObject *values[MAX_PARAMETERS];
+  Arguments arguments;
+  if (given != 3 && given != 4) return PyErr_BadArgument(), NULL;
+  PyObject *target = bind_collections(self, values, args[1], args[2]) ? NULL : look_up(self, values, &arguments);
+  if (!target) return NULL;
+  if (given == 4 && args[3] != Py_None) arguments.stream = args[3];
+  PyObject *result = launch(self, target, args[0], values, &arguments);
+  Py_DECREF(target);
+  return result;
+}
+
+static PyObject *dispatcher_remember(Dispatcher *self, PyObject *const *args, Py_ssize_t given) {
+  PyObject *values[MAX_PARAMETERS];
+  Arguments arguments;
   if (given != 3) return PyErr_BadArgument(), NULL;
-  return bind_collections(self, values, args[1], args[2]) ? NULL : launch(self, args[0], values);
+  if (bind_collections(self, values, args[0], args[1]) || classify(self, values, &arguments)) return NULL;
+  PyObject *key = PyBytes_FromStringAndSize(arguments.key, arguments.key_size);
+  int status = key ? PyDict_SetItem(self->resolved, key, args[2]) : -1;
+  Py_XDECREF(key);
+  Py_CLEAR(self->last);
+  return status ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *dispatcher_guard(Dispatcher *self, PyObject *args) {
+  PyObject *first, *second, *fallback;
+  if (!PyArg_ParseTuple(args, "O!O!O", &PyList_Type, &first, &PyList_Type, &second, &fallback)) return NULL;
+  if (self->fallback) return PyErr_BadArgument(), NULL;
+  self->watches[0].list = Py_NewRef(first);
+  self->watches[1].list = Py_NewRef(second);
+  self->fallback = Py_NewRef(fallback);
+  return Py_NewRef(Py_None);
 }
 
 static PyObject *dispatcher_look_up(Dispatcher *self, PyObject *const *args, Py_ssize_t given) {
@@ -151,9 +226,9 @@ static PyObject *dispatcher_bind(Dispatcher *self, PyObject *const *args, Py_ssi
 }
 
 static int dispatcher_init(Dispatcher *self, PyObject *args, PyObject *kwargs) {
-  PyObject *label, *names, *constant, *defaults, *resolve;
+  PyObject *label, *names, *roles, *defaults, *resolve;
   int positional;
-  if (!PyArg_ParseTuple(args, "UO!O!O!iO", &label, &PyTuple_Type, &names, &PyTuple_Type, &constant, &PyTuple_Type,
+  if (!PyArg_ParseTuple(args, "UO!O!O!iO", &label, &PyTuple_Type, &names, &PyTuple_Type, &roles, &PyTuple_Type,
                         &defaults, &positional, &resolve))
     return -1;
   Py_ssize_t count = PyTuple_Size(names);
@@ -161,7 +236,7 @@ static int dispatcher_init(Dispatcher *self, PyObject *args, PyObject *kwargs) {
     PyErr_Format(hooks.launch_error, "%U has %zd parameters, and the limit is %d.", label, count, MAX_PARAMETERS);
     return -1;
   }
-  if (self->index || PyTuple_Size(constant) != count || PyTuple_Size(defaults) != count || positional > count)
+  if (self->index || PyTuple_Size(roles) != count || PyTuple_Size(defaults) != count || positional > count)
     return PyErr_BadArgument(), -1;
   if (!(self->index = PyDict_New()) || !(self->resolved = PyDict_New())) return -1;
   for (Py_ssize_t i = 0; i < count; i++) {
@@ -169,7 +244,8 @@ static int dispatcher_init(Dispatcher *self, PyObject *args, PyObject *kwargs) {
     int status = slot ? PyDict_SetItem(self->index, PyTuple_GetItem(names, i), slot) : -1;
     Py_XDECREF(slot);
     if (status) return -1;
-    self->constant[i] = PyTuple_GetItem(constant, i) == Py_True;
+    self->role[i] = PyLong_AsLong(PyTuple_GetItem(roles, i));
+    if (PyErr_Occurred()) return -1;
     self->initial[i] = PyTuple_GetItem(defaults, i);
   }
   self->count = count;
@@ -181,7 +257,9 @@ static int dispatcher_init(Dispatcher *self, PyObject *args, PyObject *kwargs) {
   return 0;
 }
 
-#define REFERENCES(X) X(resolve) X(label) X(names) X(index) X(resolved) X(defaults) X(last) X(last_key)
+#define REFERENCES(X)                                                                                \
+  X(resolve) X(fallback) X(label) X(names) X(index) X(resolved) X(defaults) X(last) X(last_key) \
+  X(watches[0].list) X(watches[1].list)
 
 static int dispatcher_traverse(Dispatcher *self, visitproc visit, void *arg) {
 #define VISIT(field) Py_VISIT(self->field);
@@ -200,6 +278,7 @@ static void dispatcher_dealloc(Dispatcher *self) {
   PyTypeObject *type = Py_TYPE((PyObject *)self);
   PyObject_GC_UnTrack(self);
   dispatcher_clear(self);
+  for (int i = 0; i < 2; i++) PyMem_Free(self->watches[i].rows);
   ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
   Py_DECREF((PyObject *)type);
 }
@@ -207,6 +286,8 @@ static void dispatcher_dealloc(Dispatcher *self) {
 static PyMethodDef dispatcher_methods[] = {
     {"run", (PyCFunction)(void *)dispatcher_run, METH_FASTCALL},
     {"look_up", (PyCFunction)(void *)dispatcher_look_up, METH_FASTCALL},
+    {"remember", (PyCFunction)(void *)dispatcher_remember, METH_FASTCALL},
+    {"guard", (PyCFunction)dispatcher_guard, METH_VARARGS},
     {"bind", (PyCFunction)(void *)dispatcher_bind, METH_FASTCALL},
     {NULL},
 };

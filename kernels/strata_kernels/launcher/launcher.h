@@ -63,12 +63,14 @@ typedef struct {
   char key[MAX_KEY];
   int leaf_count, key_size, device;
   const struct Exchange *exchange;
+  PyObject *stream;  // the caller's choice, if it made one
 } Arguments;
 
 int arguments_init(void);
 void arguments_start(Arguments *arguments);
 int arguments_add(Arguments *arguments, PyObject *value);
 int arguments_add_constant(Arguments *arguments, PyObject *value);
+int arguments_add_option(Arguments *arguments, unsigned char slot, PyObject *value);
 int arguments_finish(Arguments *arguments);
 int arguments_stream(const Arguments *arguments, int device, void **stream);
 
@@ -89,6 +91,24 @@ typedef struct {
 extern PyType_Spec plan_spec;
 extern PyObject *plan_type;
 int plan_launch(LaunchPlan *plan, PyObject *grid, const Arguments *arguments);
+
+// watch.c
+
+typedef struct {
+  enum { WATCH_ENTRY, WATCH_LENGTH, WATCH_ATTRIBUTE, WATCH_CALL } kind;
+  PyObject *scope, *name, *value;
+  Py_ssize_t length;
+} WatchRow;
+
+// A list of rows, read once. The rows borrow from the list, which must only ever grow.
+typedef struct {
+  PyObject *list;
+  WatchRow *rows;
+  Py_ssize_t count;
+} Watch;
+
+PyObject *watch_unchanged(PyObject *module, PyObject *list);
+int watch_holds(Watch *watch);
 
 // dispatcher.c
 

@@ -4,29 +4,7 @@ Hooks hooks;
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "strata_kernels._launcher", NULL, -1, driver_methods};
 
-// Whether each (scope, name, value) of a list still holds. It runs before every activated launch.
-static PyObject *unchanged(PyObject *module, PyObject *watched) {
-  for (Py_ssize_t i = 0; i < PyList_Size(watched); i++) {
-    PyObject *row = PyList_GetItem(watched, i), *value = PyTuple_GetItem(row, 2);
-    if (!value) return NULL;
-    PyObject *scope = PyTuple_GetItem(row, 0), *name = PyTuple_GetItem(row, 1), *now;
-    if (PyDict_CheckExact(scope)) {
-      now = PyDict_GetItem(scope, name);
-      if ((now ? now : hooks.missing) != value) Py_RETURN_FALSE;
-    } else {
-      Py_INCREF(row);
-      now = PyObject_CallMethod(scope, "get", "OO", name, hooks.missing);
-      bool same = now == value;
-      Py_DECREF(row);
-      if (!now) return NULL;
-      Py_DECREF(now);
-      if (!same) Py_RETURN_FALSE;
-    }
-  }
-  return PyErr_Occurred() ? NULL : Py_NewRef(Py_True);
-}
-
-static PyMethodDef methods[] = {{"unchanged", unchanged, METH_O}, {NULL}};
+static PyMethodDef methods[] = {{"unchanged", watch_unchanged, METH_O}, {NULL}};
 
 static PyObject *borrow(const char *module_name, const char *name) {
   PyObject *module = PyImport_ImportModule(module_name);

@@ -29,7 +29,7 @@ static inline bool in_range(const Leaf *leaf, int64_t low, int64_t high) {
 static inline bool pack(char code, const Leaf *leaf, uint64_t *slot) {
   *slot = leaf->bits;
   switch (code) {
-    case 'P': return leaf->kind == LEAF_POINTER;
+    case 'P': return leaf->kind == LEAF_POINTER || in_range(leaf, 0, INT64_MAX);  // a handle takes addresses
     case 'i': return in_range(leaf, INT32_MIN, INT32_MAX);
     case 'q': return leaf->kind == LEAF_SIGNED;
     case '?': return in_range(leaf, 0, 1);

@@ -15,6 +15,7 @@ from strata_matrix import cells_for
 
 _SKIPPED_FOLDERS = ("build", "dist", "node_modules", "site-packages", "third_party")
 _EXAMPLE = """
+# An example of a declared kernel. Recorded kernels need no table, so delete this once you have recorded yours.
 [triton.add]
 function = "example_kernel:add"
 signature = { x = "*T:16", y = "*T:16", out = "*T:16", n = "i32:16" }
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
         "noxfile.py": _template("noxfile.py.in"),
         ".github/workflows/kernels.yml": _template("kernels.yml").replace("@REQUIREMENTS@", json.dumps(requirements)),
     }
-    if has_triton:
+    if has_triton or not cuda_sources:  # the kernels may be an installed package's
         toml += 'launches = ["launches.jsonl"]\n' + 'import-paths = ["src"]\n' * (folder / "src").is_dir()
         files["launches.jsonl"] = ""
     if cuda_sources:
@@ -64,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     if folder / "noxfile.py" not in new:
         print("Your noxfile lacks the sessions that the workflow calls. To see them, run init in an empty folder.")
     print("Next, in the project's folder:")
-    if has_triton:
+    if "launches.jsonl" in files:
         print(f"  strata-build record --arch {archs[0]} --out launches.jsonl -- python WORKLOAD.py")
     print(f"  strata-build wheel . --arch {archs[0]}")
     if has_triton:
@@ -93,7 +94,7 @@ def _survey(folder: Path) -> tuple[bool, list[str]]:
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in _SKIPPED_FOLDERS)
         for path in filter(Path.is_file, (Path(parent, name) for name in sorted(names))):
             if path.suffix == ".py" and not has_triton:
-                has_triton = b"triton.jit" in path.read_bytes()
+                has_triton = bool(re.search(rb"triton\.jit|torch\.compile", path.read_bytes()))
             elif path.suffix == ".cu" and not re.search(rb'include\s*[<"](torch|ATen|c10)/', path.read_bytes()):
                 sources.append(path.relative_to(folder).as_posix())
     return has_triton, sources

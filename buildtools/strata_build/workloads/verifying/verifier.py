@@ -15,8 +15,9 @@ from strata_build.workloads.memory import place_of, tensor_of
 from strata_build.workloads.verifying.findings import RunFinding
 from strata_build.workloads.verifying.tolerance import tolerance_for
 from strata_kernels import StrataError, UnsupportedError
-from strata_kernels.format.entries import Variant
+from strata_kernels.format.entries import OPTIONS, Variant
 from strata_kernels.format.signature import leaves
+from strata_kernels.interop.front_end import TYPED_BY_CALLER
 from strata_kernels.interop.front_end.values import decode_constant, resolve
 from strata_kernels.interop.launches import unwrap
 from strata_kernels.interop.plain_triton import NoReferenceError, PlainKernel
@@ -155,7 +156,8 @@ class _CheckedLaunch:
     def _plain(self) -> PlainKernel:
         version = int("".join(re.findall(r"\.version (\d+)\.(\d)", self._ptx)[0]))
         by_name = self._function is None
-        function, declared = (self._import_function(), self._variant.signature) if by_name else (self._function, {})
+        function = self._import_function() if by_name else self._function
+        declared = self._variant.signature if by_name or hasattr(function, TYPED_BY_CALLER) else {}
         arch = self._selection.cell.arch
         # Below sm89, plain Triton rounds e5m2 in its own way, and a wheel rounds as sm89 does.
         if any(lowering["name"] == "fp8" for lowering in self._variant.lowerings):
@@ -178,7 +180,9 @@ class _CheckedLaunch:
     def _plain_values(self, bound: dict[str, Any]) -> dict[str, Any]:
         """A launch by name leaves its config to the wheel. Any other is passed on as the program made it."""
         if self._function is not None:
-            return bound
+            # A launch through a handle names no options.
+            options = self._variant.options.items() - OPTIONS.items()
+            return {name: value for name, value in options if name not in self._function.arg_names} | bound
         settings = self._variant.constants | self._variant.config
         values = {name: bound[name] for name in self._variant.signature}
         return {name: decode_constant(value) for name, value in settings.items()} | values

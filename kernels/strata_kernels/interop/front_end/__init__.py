@@ -25,6 +25,7 @@ from strata_kernels.interop.launches import own_run
 
 _SYMBOL = r'@(?:"(?:[^"\\]|\\.)*"|[\w$.]+)'
 _STRING = r'"(?:[^"\\]|\\.)*"'
+TYPED_BY_CALLER = "_strata_typed_by_caller"  # set on a kernel whose signature overrules its annotations, as Inductor's
 _lock = threading.RLock()
 
 
@@ -51,6 +52,11 @@ def run_front_end(
     from triton.compiler.compiler import make_backend
 
     values = {name: stand_in(spec, (real or {}).get(name, MISSING)) for name, spec in signature.items()}
+    if hasattr(kernel, TYPED_BY_CALLER):
+        kernel = copy.copy(kernel)
+        kernel.params = [copy.copy(param) for param in kernel.params]
+        for param in kernel.params:
+            param.annotation_type = ""
     with _lock, _any_function_hashes():
         source, target, resolved = _bind(kernel, values | constants, options)
         typed = _settle_types(kernel, source, signature)

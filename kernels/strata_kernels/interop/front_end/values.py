@@ -11,8 +11,14 @@ _TORCH_NAMES = {element: name for name, element in reversed(ELEMENTS.items())}
 _MAGNITUDES = {"i64": 1 << 32, "u64": 1 << 63}
 
 
+remade: dict[str, Any] = {}  # what cannot be imported by its name: see `origins.remaking`
+
+
 def resolve(reference: str) -> Any:
     module, _, name = reference.partition(":")
+    owner, _, member = reference.rpartition(".")
+    if reference in remade or owner in remade:
+        return remade[reference] if reference in remade else getattr(remade[owner], member)
     return functools.reduce(getattr, name.split("."), importlib.import_module(module))
 
 

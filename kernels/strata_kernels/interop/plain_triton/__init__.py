@@ -168,6 +168,8 @@ def _as_declared(spec: Spec | None, value: Any) -> Any:
     """`cache.kernel` takes an int for a float, and a descriptor that leaves its block shape to the config."""
     if isinstance(spec, list):
         return tuple(map(_as_declared, spec, value))
+    if spec == "none":
+        return None  # torch.compile passes a placeholder
     if not isinstance(spec, str):
         return value
     if spec.startswith("tensordesc") and not value.block_shape:

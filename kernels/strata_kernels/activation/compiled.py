@@ -1,0 +1,111 @@
+"""Serves torch.compile: its kernels from the wheels' images, and its graphs from their cache entries."""
+
+import functools
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from strata_kernels.activation.autotuning import Held, rank_of
+from strata_kernels.activation.serving import Active, ServedKernel
+from strata_kernels.errors import CacheError, MissError, StrataError
+from strata_kernels.format.manifest import Manifest
+from strata_kernels.format.signature import NotAValueError
+from strata_kernels.interop.inductor import InductorHooks, torch_release
+from strata_kernels.runtime import driver, log_detail
+from strata_kernels.runtime.driver import Device
+from strata_kernels.runtime.launching.trials import Trial
+
+
+def holds_compiled(active: Active) -> bool:
+    return any(manifest.inductor("torch") for cache in active.caches for manifest in cache.installed.manifests)
+
+
+class CompiledServer(InductorHooks):
+    def __init__(self, active: Callable[[], Active], replayed: Device | None) -> None:
+        self._active, self._replayed = active, replayed
+
+    def _manifests(self) -> Iterator[Manifest]:
+        for cache in self._active().caches:
+            try:
+                yield cache.selection().manifest
+            except CacheError:
+                continue  # each kernel's miss says so
+
+    def card(self) -> Device:
+        """Inductor's code depends on the SM count, so every card of an arch gets the code of one that was recorded."""
+        own = self._replayed or driver.device(driver.device_ordinal())
+        recorded = [
+            Device.typical(manifest.cell.arch, int(sm_count))._replace(name=name)
+            for manifest in self._manifests()
+            for name, _, sm_count in (row.name.rpartition("/") for row in manifest.inductor("card"))
+        ]
+        return min(recorded, key=lambda card: (abs(card.sm_count - own.sm_count), card.name != own.name), default=own)
+
+    def graphs(self, kind: str, key: str) -> Iterator[bytes]:
+        found = [(manifest, row) for manifest in self._manifests() for row in manifest.inductor(kind, key)]
+        log_detail(__name__, "The wheels hold %d entries for torch's %s key %s", len(found), kind, key)
+        return (zlib.decompress(manifest.read(row.file, row.sha256)) for manifest, row in found)
+
+    def precompile(self, autotuner: Any, compile_as_usual: Callable[[], None]) -> None:
+        from strata_kernels.interop.inductor.kernels import describe_kernel
+
+        active, device = self._active(), autotuner.device_props.index or 0
+        if not holds_compiled(active):
+            return compile_as_usual()
+        served = ServedKernel(autotuner.fn, active)
+        try:
+            self._check_release()
+            return _prepare(autotuner, served, _held(autotuner, served, device))
+        except (MissError, CacheError) as error:
+            if not active.miss(error, lambda: describe_kernel(autotuner), device):
+                raise
+        return compile_as_usual()
+
+    def _check_release(self) -> None:
+        built = {row.name: manifest for manifest in self._manifests() for row in manifest.inductor("torch")}
+        if built and torch_release() not in built:
+            release, manifest = next(iter(built.items()))
+            raise MissError(
+                f"The torch.compile kernels of {manifest.project} were made by torch {release}, and this is torch "
+                f"{torch_release()}. Install that release, or record and build again with this one."
+            )
+
+
+def _held(autotuner: Any, served: ServedKernel, device: int) -> list[Held]:
+    """The best first."""
+    from strata_kernels.interop.inductor.kernels import specialise
+
+    try:
+        wanted = specialise(autotuner)
+    except NotAValueError as error:
+        raise MissError(f"torch.compile's kernel {served.kernel.__name__} cannot be served: {error}.") from None
+    held: list[Held] = []
+    errors: list[StrataError] = []
+    for each in wanted:
+        try:
+            held.append(Held(each.config, served.find(each.bound, device, signature=each.signature)))
+        except MissError as error:
+            errors.append(error)
+    if not held:
+        raise min(errors, key=lambda error: len(str(error)))
+    return sorted(held, key=lambda each: rank_of(each, {}))
+
+
+def _prepare(autotuner: Any, served: ServedKernel, held: list[Held]) -> None:
+    from strata_kernels.interop.inductor.kernels import launch_through
+
+    def launcher(each: Held) -> Any:
+        return launch_through(autotuner, each.config, served.handle(each.cache, each.selection, each.variant))
+
+    best, chosen = held[0], launcher(held[0])
+
+    def choose(*args: Any, **kwargs: Any) -> None:
+        if best.cache.on_choice:
+            stream = driver.current_stream(best.selection.device.ordinal)
+            trials = [Trial(each.variant, functools.partial(launcher(each), *args, stream=stream)) for each in held]
+            best.cache.on_choice(best.selection, {}, trials, list(args))
+        autotuner.reset_to_zero_args(*args, **kwargs)  # as after Inductor's own benchmarks
+        autotuner.launchers = [chosen]
+
+    # With more than one launcher, the first launch asks for the choice.
+    autotuner.launchers, autotuner.autotune_to_one_config = [chosen] * min(2, len(autotuner.configs)), choose

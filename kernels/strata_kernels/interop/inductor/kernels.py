@@ -1,0 +1,106 @@
+"""A kernel that Inductor generated or copied, as a launch of ours. Its types are stated, and not inferred."""
+
+import ast
+import copy
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from strata_kernels.format.entries import OPTIONS, same
+from strata_kernels.format.signature import BY_PATH, ELEMENTS, FLOATS, INTEGERS, NotAValueError, Spec, encode_constant
+from strata_kernels.interop.front_end import TYPED_BY_CALLER
+from strata_kernels.interop.front_end.values import stand_in
+from strata_kernels.interop.inductor import torch_release
+from strata_kernels.interop.settings import current_settings, split_settings
+
+_DIVISIBLE = [["tt.divisibility", 16]]
+
+
+class Specialised(NamedTuple):
+    """What Inductor would hand to `triton.compile` for one config."""
+
+    config: Any
+    signature: dict[str, Spec]
+    constants: dict[str, Any]
+    options: dict[str, Any]
+
+    @property
+    def bound(self) -> dict[str, Any]:
+        return {name: stand_in(spec) for name, spec in self.signature.items()} | self.constants | self.options
+
+
+def specialise(autotuner: Any) -> list[Specialised]:
+    """Raises NotAValueError for a kernel that a wheel cannot hold."""
+    setattr(autotuner.fn, TYPED_BY_CALLER, True)
+    return [_specialise(autotuner, config) for config in autotuner.configs]
+
+
+def _specialise(autotuner: Any, config: Any) -> Specialised:
+    meta = autotuner._create_compile_meta(config)
+    known, hints = meta["constants"], meta["configs"][0]
+    options = {
+        name: value
+        for name, value in autotuner._create_compile_options(config, meta).items()
+        if value or name in OPTIONS
+    }
+    signature: dict[str, Spec] = {}
+    constants = {}
+    for index, param in enumerate(autotuner.fn.params):
+        name = param.name
+        if name in known and param.is_constexpr:
+            constants[name] = known[name]
+        elif name in known:
+            value = known[name]
+            signature[name] = (
+                "none" if value is None else "i32:1" if same(value, 1) else {"const": encode_constant(value)}
+            )
+        else:
+            signature[name] = _spec(name, meta["signature"].get(name), hints.get((index,)))
+    return Specialised(config, signature, constants, options)
+
+
+def _spec(name: str, kind: Any, hints: Any) -> Spec:
+    kind = {"i1": "u1", "*i1": "*u1"}.get(kind, kind) if isinstance(kind, str) else str(kind)
+    is_known = kind in INTEGERS | FLOATS or (kind[0] == "*" and kind[1:] in ELEMENTS.values())
+    if kind.startswith("tensordesc<") and kind.endswith("]>"):
+        return str(kind.replace(" ", ""))
+    if not is_known or (hints and hints != _DIVISIBLE):
+        raise NotAValueError(f"{name} is a {kind}{f' with {hints}' * bool(hints)}, which a wheel has no type for")
+    return str(kind + ":16" * bool(hints))
+
+
+def describe_kernel(autotuner: Any) -> dict[str, Any]:
+    """As a line of a recording."""
+    kernel, listed = autotuner.fn, specialise(autotuner)
+    tuned = {name for each in listed for name in (*each.config.kwargs, *OPTIONS)}
+    configs, settings = [], current_settings()
+    for each in listed:
+        resolved, settings = split_settings(kernel, each.options, current_settings())
+        options = {
+            name: value for name, value in (each.options | resolved).items() if not same(value, OPTIONS.get(name))
+        }
+        configs.append(
+            {name: encode_constant(value) for name, value in each.constants.items() if name in tuned} | options
+        )
+    function = f"{BY_PATH}:{kernel.__name__}"
+    recipe = {"source": _source_of(kernel), "attribute": kernel.__name__, "torch": torch_release()}
+    constants = {name: encode_constant(value) for name, value in listed[0].constants.items() if name not in tuned}
+    row = {"function": function, "constants": constants, "key": {}, "signature": listed[0].signature}
+    return row | {"configs": configs, "settings": settings, "made": {function: recipe}}
+
+
+def _source_of(kernel: Any) -> str:
+    """Its module, without the decorator that holds the device's properties and the configs."""
+    text = Path(kernel.fn.__code__.co_filename).read_text(encoding="utf-8")
+    lines = text.split("\n")
+    (node,) = (each for each in ast.parse(text).body if getattr(each, "name", None) == kernel.__name__)
+    first, last = node.decorator_list[0], node.decorator_list[-1]  # type: ignore[attr-defined]
+    return "\n".join(lines[: first.lineno - 1] + lines[last.lineno - 1 :])
+
+
+def launch_through(autotuner: Any, config: Any, handle: Any) -> Any:
+    """One of the autotuner's launchers, for a handle that stands in for Triton's compiled kernel."""
+    config = copy.copy(config)
+    config.found_by_coordesc = config.found_by_combo_autotune = True  # so no search starts from it
+    result = sys.modules["torch._inductor.runtime.triton_heuristics"].TritonCompileResult
+    return result(handle, config, autotuner._create_compile_meta(config), autotuner.inductor_meta).make_launcher()

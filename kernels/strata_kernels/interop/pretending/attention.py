@@ -1,0 +1,104 @@
+"""Chooses the kernel of `scaled_dot_product_attention` while torch.compile traces. torch's own choice asks the driver.
+
+Where a rule is in doubt, it passes to a kernel that takes more, since the graph is shipped with the choice in it.
+"""
+
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+
+from strata_kernels.interop.patches import Patches
+from strata_kernels.runtime.driver import Device
+from strata_matrix import arch_for
+
+_aten, _COMPOSITE = torch.ops.aten, torch._C.DispatchKey.CompositeImplicitAutograd
+_MASK_ALIGNMENT = 8
+
+
+def choose_attention_as(card: Device, patches: Patches) -> None:
+    op = _aten.scaled_dot_product_attention.default
+    before = dict(op.py_kernels)
+
+    def attention(
+        query: Any,
+        key: Any,
+        value: Any,
+        attn_mask: Any = None,
+        dropout_p: float = 0.0,
+        is_causal: bool = False,
+        *,
+        scale: float | None = None,
+        enable_gqa: bool = False,
+    ) -> Any:
+        if not query.is_cuda:
+            return op._op_dk(
+                _COMPOSITE, query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+            )
+        kernel = choose_kernel(card.number, query, key, value, attn_mask, dropout_p, is_causal, enable_gqa)
+        return _run(kernel, (query, key, value), attn_mask, dropout_p, is_causal, scale, enable_gqa)
+
+    def install(kernels: dict[Any, Any]) -> None:
+        op.py_kernels = kernels
+        op._dispatch_cache.clear()
+
+    install(before | {_COMPOSITE: attention})
+    patches.on_undo(lambda: install(before))
+
+
+def choose_kernel(
+    number: int, query: Any, key: Any, value: Any, mask: Any, dropout: float, is_causal: bool, is_grouped: bool
+) -> str:
+    """One of "cudnn", "flash", "efficient" and "math"."""
+    arch, flags, tensors = arch_for(number), torch.backends.cuda, (query, key, value)
+    features = arch.features if arch else frozenset()
+    is_dense = all(each.dim() == 4 and guard_or_false(each.stride(-1) == 1) for each in tensors)
+    if not is_dense or not guard_or_false(query.size(0) == key.size(0)) or (mask is not None and mask.requires_grad):
+        return "math"
+    width, same_heads = int(query.size(-1)), guard_or_false(query.size(1) == key.size(1))
+    is_half = query.dtype == torch.float16 or (query.dtype == torch.bfloat16 and "bf16" in features)
+    trains = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    if is_half and "cp-async" in features and (same_heads or is_grouped) and width == int(value.size(-1)):
+        prefers_cudnn = bool(features & {"wgmma", "tcgen05"}) and flags.cudnn_sdp_enabled()
+        if prefers_cudnn and width % 8 == 0 and width <= 128 and not dropout and guard_or_false(key.size(2) != 1):
+            return "cudnn"
+        is_square = not is_causal or guard_or_false(query.size(2) == key.size(2))
+        if flags.flash_sdp_enabled() and mask is None and is_square and width <= (192 if trains else 256):
+            return "flash"
+    alignment = 8 if is_half and "mma" in features else 4 if "tf32" in features else 1
+    is_aligned = width % alignment == 0 and int(value.size(-1)) % alignment == 0
+    takes_type = is_half or query.dtype == torch.float32
+    takes_mask = mask is None or guard_or_false(mask.stride(-1) == 1)
+    return (
+        "efficient"
+        if flags.mem_efficient_sdp_enabled() and same_heads and is_aligned and takes_type and takes_mask
+        else "math"
+    )
+
+
+def _run(
+    kernel: str, tensors: Any, mask: Any, dropout: float, is_causal: bool, scale: float | None, is_grouped: bool
+) -> Any:
+    query, key, _ = tensors
+    keeps_sums = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.where(
+            mask, *(torch.scalar_tensor(each, dtype=query.dtype, device=mask.device) for each in (0.0, -torch.inf))
+        )
+    if kernel == "cudnn":
+        return _aten._scaled_dot_product_cudnn_attention(*tensors, mask, keeps_sums, dropout, is_causal, scale=scale)[0]
+    if kernel == "flash":
+        width = query.size(-1)
+        padded = [torch.nn.functional.pad(each, (0, -width % 8)) if width % 8 else each for each in tensors]
+        scale = width**-0.5 if scale is None else scale
+        return _aten._scaled_dot_product_flash_attention(*padded, dropout, is_causal, scale=scale)[0][..., :width]
+    if kernel == "math":
+        return _aten._scaled_dot_product_attention_math(
+            *tensors, mask, dropout, is_causal, scale=scale, enable_gqa=is_grouped
+        )[0]
+    if mask is not None:
+        if not all(statically_known_true(stride % _MASK_ALIGNMENT == 0) for stride in mask.stride()[:-1]):
+            length = mask.size(-1)
+            mask = torch.nn.functional.pad(mask, (0, _MASK_ALIGNMENT - length % _MASK_ALIGNMENT))[..., :length]
+        mask = mask.expand(*query.shape[:3], key.size(2))
+    return _aten._scaled_dot_product_efficient_attention(*tensors, mask, keeps_sums, dropout, is_causal, scale=scale)[0]

@@ -1,0 +1,81 @@
+"""torch.compile, recorded with no GPU and served on the stand-in driver."""
+
+import json
+import shutil
+
+import pytest
+
+from support.projects import PROGRAMS, Project
+
+ONE_HABIT = "with_the_programs_own_kernel"
+
+
+def recorded_for(arch, folder, *habits):
+    project = Project(shutil.copytree(PROGRAMS, folder / "programs"))
+    project.script = project.folder / "compiled_habits.py"
+    result = project.record("--arch", arch, run=[project.script, *habits])
+    assert (result.status, "cannot be recorded" in result.err) == (0, False), result.err
+    project.manifest = project.built(arch)
+    return project
+
+
+@pytest.fixture(scope="module")
+def turing(tmp_path_factory):
+    return recorded_for("sm75", tmp_path_factory.mktemp("compiled"))
+
+
+def test_it_is_served_with_no_compiler_no_benchmark_and_no_code_generation(turing, machine):
+    result = machine.serve(turing.manifest, turing.script)
+    assert result.returncode == 0, result.stderr
+    assert "graphs generated: 0" in result.stdout
+    assert {call.name for call in machine.calls("launch")} == {each.entry for each in turing.manifest.variants()}
+    assert [path for kind in ("so", "cubin", "ttir") for path in machine.caches.rglob(f"*.{kind}")] == []
+
+
+def test_the_programs_own_bf16_product_gets_turings_tensor_cores(turing):
+    assert {variant.tensor_cores for variant in turing.manifest.variants() if variant.entry == "product"} == {True}
+
+
+def test_an_edited_kernel_inside_a_compiled_region_is_a_miss(turing, machine, tmp_path):
+    edited = Project(shutil.copytree(turing.folder, tmp_path / "edited"))
+    edited.edit("compiled_habits.py", "tl.dot(left, right)", "-tl.dot(left, right)")
+    assert "MissError: The source of" in machine.serve(turing.manifest, edited.folder / turing.script.name).stderr
+    assert "product" not in {call.name for call in machine.calls("launch")}
+
+
+def test_another_torch_release_is_a_miss_that_says_so(turing, machine, tmp_path):
+    (script := tmp_path / "other.py").write_text(
+        f"import runpy, torch\ntorch.__version__ = type(torch.__version__)('2.13.99')\n"
+        f"runpy.run_path({str(turing.script)!r}, run_name='__main__')"
+    )
+    assert "and this is torch 2.13.99. Install that release" in machine.serve(turing.manifest, script).stderr
+
+
+def test_a_build_under_another_torch_release_is_refused(turing, tmp_path):
+    other = Project(shutil.copytree(turing.folder, tmp_path / "other"))
+    other.edit("launches.jsonl", json.dumps(other.rows()[-1]["torch"]), '"2.11.7"')
+    assert "torch.compile made it under torch 2.11.7" in other.refused("sm75", 2)
+
+
+def test_pascal_is_served_although_inductor_refuses_it(machine, tmp_path):
+    pascal = recorded_for("sm61", tmp_path, ONE_HABIT)
+    result = machine.serve(pascal.manifest, pascal.script, ONE_HABIT)
+    assert "graphs generated: 0" in result.stdout, result.stderr
+    assert {call.target for call in machine.calls("load")} == {61}
+
+
+def test_a_backward_pass_says_that_it_needs_a_gpu(project, capfd):
+    script = PROGRAMS / "compiled_habits.py"
+    assert project.write().record("--arch", "sm75", run=[script, "with_a_backward_pass"]).status == 1
+    assert "Compiling a backward pass needs a real GPU" in capfd.readouterr().err
+
+
+def test_a_graph_with_code_for_this_cpu_is_not_kept(project):
+    program = """
+import torch
+torch._inductor.async_compile.AsyncCompile.cpp_pybinding = lambda *args: lambda *args: None  # so no compiler is needed
+torch.compile(lambda x, y: (x.sin(), y.cos()))(torch.ones(64, device="cuda"), torch.ones(64))
+"""
+    result = project.write().record("--arch", "sm75", run=["-c", "import torch._inductor.async_compile" + program])
+    assert "will still need a C++ compiler" in result.err
+    assert {row.get("inductor") for row in project.rows()} <= {None, "card", "aot_autograd"}

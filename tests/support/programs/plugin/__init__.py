@@ -1,0 +1,1 @@
+from .kernels import apply_twice, halve  # noqa: F401

@@ -1,0 +1,23 @@
+"""Runs a script activated, on the stand-in driver: served.py LIBRARY LOG GPU PROJECT ON_MISS SCRIPT [ARGUMENT ...]"""
+
+import runpy
+import sys
+from pathlib import Path
+
+import torch
+
+import strata_kernels
+from strata_kernels.interop.device_queries import answer_as
+from strata_kernels.interop.pretending import pretend_cuda
+from strata_kernels.runtime.driver import Device
+from strata_matrix import arch_for
+from support.standin import Machine
+
+library, log, gpu, project, on_miss, *sys.argv = sys.argv[1:]
+Machine(library, log).start(int(gpu))
+card = Device.typical(arch_for(int(gpu)))
+pretend_cuda(torch, card)
+answer_as(card)  # in place of a torch that sees the card
+strata_kernels.activate(project, on_miss)
+sys.path.insert(0, str(Path(sys.argv[0]).parent))
+runpy.run_path(sys.argv[0], run_name="__main__")

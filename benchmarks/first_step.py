@@ -22,18 +22,23 @@ def measure(script: str) -> None:
     import triton
 
     in_kernels = [0.0]
-    interface = triton.runtime.KernelInterface
-    subscript = interface.__getitem__
 
-    def timed(kernel, grid):
-        def launch(*args, **kwargs):
-            start = time.perf_counter()
-            subscript(kernel, grid)(*args, **kwargs)
-            in_kernels[-1] += time.perf_counter() - start
+    def time_launches_of(kind):
+        subscript = kind.__getitem__
 
-        return launch
+        def timed(kernel, grid):
+            def launch(*args, **kwargs):
+                start = time.perf_counter()
+                subscript(kernel, grid)(*args, **kwargs)
+                in_kernels[-1] += time.perf_counter() - start
 
-    interface.__getitem__ = timed
+            return launch
+
+        return timed
+
+    kinds = triton.JITFunction, triton.runtime.Autotuner, triton.runtime.Heuristics
+    for kind, timed in [(kind, time_launches_of(kind)) for kind in kinds]:
+        kind.__getitem__ = timed
     step, whole, results = runpy.run_path(script)["make_step"](), [], []
     for _ in range(STEPS):
         in_kernels.append(0.0)

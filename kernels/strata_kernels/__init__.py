@@ -3,6 +3,8 @@
 Importing this starts no CUDA context and imports neither torch nor Triton.
 """
 
+from __future__ import annotations
+
 import importlib
 import sys
 from typing import TYPE_CHECKING, Any
@@ -57,8 +59,8 @@ _LAZY = {
     "runtime.launching.descriptors": ("Descriptor",),
     "runtime.launching.trials": ("Trial",),
 }
-_caches: dict[tuple[str, str | None], "Cache"] = {}
-_provided: dict[str, "Cache"] = {}
+_caches: dict[tuple[str, str | None], Cache] = {}
+_provided: dict[str, Cache] = {}
 
 
 class _OldNames:
@@ -75,7 +77,7 @@ class _OldNames:
 sys.meta_path.append(_OldNames())
 
 
-def load(project: str, *, version: str | None = None) -> "Cache":
+def load(project: str, *, version: str | None = None) -> Cache:
     """Gives a project's installed kernels. Each call with the same arguments gives the same cache.
 
     Args:
@@ -96,7 +98,7 @@ def load(project: str, *, version: str | None = None) -> "Cache":
     return _caches[project, version]
 
 
-def provide(cache: "Cache") -> None:
+def provide(cache: Cache) -> None:
     """Makes `load` and `activate` use this cache for its project from now on, in place of the installed wheels."""
     project = cache.installed.project
     _provided[project] = cache

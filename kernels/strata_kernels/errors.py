@@ -1,5 +1,7 @@
 """Errors, as values: each carries its cause, and the command that fixes it."""
 
+from __future__ import annotations
+
 
 class ExplainedError(Exception):
     """An error that says what went wrong and, where one command fixes it, gives that command.

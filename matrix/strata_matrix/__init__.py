@@ -1,5 +1,7 @@
 """What exists: GPU archs, CUDA releases, the cells that they make, and what runs where."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 from strata_matrix.cells import (

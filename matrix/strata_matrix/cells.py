@@ -1,13 +1,13 @@
-"""Archs, CUDA releases and their cells, as values read from matrix.json.
+"""Archs, CUDA releases and their cells, as values read from matrix.json."""
 
-Every program that loads a cache imports this, so the values are named tuples: a dataclass takes several times as long
-to define.
-"""
+from __future__ import annotations
 
 import json
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
+
+from strata_matrix.tuples import NamedTuple
 
 with open(os.path.join(os.path.dirname(__file__), "matrix.json"), "rb") as _file:
     DATA: dict[str, Any] = json.load(_file)
@@ -30,7 +30,7 @@ class Version(NamedTuple):
     minor: int
 
     @classmethod
-    def parse(cls, text: str) -> "Version":
+    def parse(cls, text: str) -> Version:
         major, _, minor = text.partition(".")
         return cls(int(major), int(minor or 0))
 
@@ -126,10 +126,10 @@ class Cell(NamedTuple):
 
 
 def _read_arch(row: dict[str, Any]) -> Arch:
-    fields: dict[str, Any] = dict(row, features=frozenset(row["features"]))
+    fields: dict[str, Any] = dict(row, features=frozenset(row["features"]), shared_limit=row["shared_kib"] * 1024)
     for key in ("first_cuda", "last_cuda", "ptx"):
         fields[key] = row[key] and Version.parse(row[key])
-    return Arch(shared_limit=fields.pop("shared_kib") * 1024, **fields)
+    return Arch._make(map(fields.__getitem__, Arch._fields))
 
 
 def why_no_cell(arch: Arch, cuda: Cuda) -> str | None:

@@ -1,8 +1,9 @@
 """What runs where: compile targets against GPUs, and PTX versions against drivers."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
 from strata_matrix.cells import DATA, MatrixError, Version
+from strata_matrix.tuples import NamedTuple
 
 
 class Target(NamedTuple):
@@ -12,7 +13,7 @@ class Target(NamedTuple):
     suffix: str = ""
 
     @classmethod
-    def parse(cls, text: str) -> "Target":
+    def parse(cls, text: str) -> Target:
         body = text.rpartition("_")[2]
         digits = body.rstrip("af")
         return cls(int(digits), body[len(digits) :])

@@ -1,10 +1,13 @@
 """What a manifest holds: kernels, their variants, CUDA libraries, and what was left out."""
 
+from __future__ import annotations
+
 import hashlib
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from strata_kernels.format.signature import Spec, canonical, without_hints
+from strata_matrix.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from strata_kernels.format.other_entries import InductorEntry as InductorEntry

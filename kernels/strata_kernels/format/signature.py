@@ -9,6 +9,8 @@ for a tuple, or one of these:
 - `{"descriptor": "tensordesc<...>", "layout": value}`: Gluon's descriptor, whose type includes a layout.
 """
 
+from __future__ import annotations
+
 import enum
 import functools
 import json

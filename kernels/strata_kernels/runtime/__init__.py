@@ -1,5 +1,7 @@
 """The launch path: discovery, selection, loading and launching. It imports neither torch nor Triton."""
 
+from __future__ import annotations
+
 import sys
 
 

@@ -1,5 +1,7 @@
 """A project's installed kernels, each launch served by the right wheel for its device."""
 
+from __future__ import annotations
+
 import os
 import warnings
 from typing import TYPE_CHECKING, Any
@@ -49,7 +51,7 @@ def loaded_cudart_major() -> int | None:
 class Kernel(_launcher.Dispatcher):
     """Launch it as in Triton: `kernel[grid](*args, **constants)`."""
 
-    def __init__(self, cache: "Cache", entry: KernelEntry) -> None:
+    def __init__(self, cache: Cache, entry: KernelEntry) -> None:
         self._cache, self._entry = cache, entry
         names, constant = dispatch_slots(entry)
         values = {name: value for name, value in entry.defaults.items() if name not in entry.constexprs}
@@ -107,7 +109,7 @@ class Cache:
         version: str | None = None,
         *,
         installed: Installed | None = None,
-        on_choice: "OnChoice | None" = None,
+        on_choice: OnChoice | None = None,
     ) -> None:
         installed = installed or find_installed(project)
         self.on_choice = on_choice
@@ -154,7 +156,7 @@ class Cache:
         except KeyError:
             return self._kernels.setdefault(name, Kernel(self, self._any_entry(name)))
 
-    def library(self, name: str, *, device: object = None, **defines: Any) -> "ctypes.CDLL":
+    def library(self, name: str, *, device: object = None, **defines: Any) -> ctypes.CDLL:
         """A CUDA library. Where it was built for several values of a define, name the one that you want."""
         key = driver.device_ordinal(device), name, canonical(defines) if defines else ""
         if key not in self._libraries:

@@ -3,14 +3,16 @@
 Listing those folders is about a hundred times quicker than reading entry points.
 """
 
+from __future__ import annotations
+
 import os
 import sys
-from typing import NamedTuple
 
 from strata_kernels import __version__
 from strata_kernels.errors import CacheError
 from strata_kernels.format.manifest import FILE_NAME, Manifest
 from strata_kernels.runtime import log_detail
+from strata_matrix.tuples import NamedTuple
 
 ROOT = "strata_caches"
 VERSION_FILE = "version.txt"  # from a project's main wheel: the version that its cells must have

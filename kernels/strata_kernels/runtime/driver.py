@@ -1,11 +1,14 @@
 """The CUDA driver's view of this machine. Nothing here creates a context."""
 
+from __future__ import annotations
+
 import functools
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 from strata_kernels.errors import DriverError
 from strata_matrix import Arch, Version, arch_for
+from strata_matrix.tuples import NamedTuple
 
 # CUdevice_attribute
 _SM_COUNT, _CAPABILITY_MAJOR, _CAPABILITY_MINOR, _SHARED_OPT_IN = 16, 75, 76, 97
@@ -19,7 +22,7 @@ class Device(NamedTuple):
     reported_shared: int
 
     @classmethod
-    def typical(cls, arch: Arch, sm_count: int | None = None) -> "Device":
+    def typical(cls, arch: Arch, sm_count: int | None = None) -> Device:
         """A common card of this arch, to answer for one that is not in the machine."""
         return cls(0, arch.card, arch.number, sm_count or arch.sm_count, arch.shared_limit)
 

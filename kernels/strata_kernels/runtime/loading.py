@@ -1,5 +1,7 @@
 """Loads a variant's image on a device, and makes the launcher's plan for it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Which variant serves a call, and if none does, how the nearest one differs."""
 
+from __future__ import annotations
+
 import enum
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -51,10 +53,10 @@ class Call:
         if absent := [name for name in wanted if name not in self.values and name not in self.settings]:
             raise LaunchError(f"{kernel.name} needs a value for {', '.join(absent)}.")
 
-    def suits(self, variant: "Variant | LeftOut") -> bool:
+    def suits(self, variant: Variant | LeftOut) -> bool:
         return not any(self.differences(variant))
 
-    def differences(self, variant: "Variant | LeftOut") -> Iterator[str]:
+    def differences(self, variant: Variant | LeftOut) -> Iterator[str]:
         if isinstance(variant, Variant):
             built, given = variant.settings, [*self.settings.items(), *self.forced.items()]
         else:

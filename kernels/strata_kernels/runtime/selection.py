@@ -1,6 +1,8 @@
 """Which installed cell serves a GPU, and why the others don't. Pure: it asks the machine nothing."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from strata_kernels.errors import CacheError
 from strata_kernels.format.entries import Variant
@@ -8,6 +10,7 @@ from strata_kernels.format.manifest import Manifest
 from strata_kernels.runtime.discovery import Installed
 from strata_kernels.runtime.driver import Device
 from strata_matrix import CELLS, Arch, Cell, Target, Version, arch_for, driver_branch
+from strata_matrix.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from strata_kernels.format.entries import Library
@@ -32,7 +35,7 @@ class Selection(NamedTuple):
     def level(self) -> str:
         return "replayed" if self.replayed else "fallback" if self.fallback else "native"
 
-    def why_not(self, image: "Variant | Library") -> str | None:
+    def why_not(self, image: Variant | Library) -> str | None:
         """Why this image of the cell cannot run on the real device, or None if it can."""
         if reason := Target.parse(image.target).why_not(self.device.number, ptx=self.replayed):
             return reason

@@ -1,0 +1,94 @@
+"""Whole programs, recorded with no GPU, and the pretended card beside the real one."""
+
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.projects import PROGRAMS, Project, strata_build, unpack
+
+pytestmark = pytest.mark.isolated
+SCRIPTS = "engine_habits.py", "compiled_habits.py"
+ACTIVATED = """
+import runpy, sys, strata_kernels
+strata_kernels.activate("programs", "error")
+sys.argv[:] = sys.argv[1:]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def require_hopper():
+    from strata_kernels.runtime.driver import native_archs
+
+    if native_archs()[:1] != [90]:
+        pytest.skip("needs an sm90 GPU")
+
+
+def wheel_for(arch, tmp_path):
+    """From STRATA_TEST_WHEELS, or built here. Only a GPU can record a backward pass."""
+    require_hopper()
+    if not (folder := os.environ.get("STRATA_TEST_WHEELS")):
+        project = Project(shutil.copytree(PROGRAMS, tmp_path / "programs"))
+        for script in SCRIPTS:
+            assert project.record("--arch", arch, run=[script]).status == 0
+        command = sys.executable, project.folder / SCRIPTS[1], "with_a_backward_pass"
+        strata_build("record", "--arch", arch, "--out", project.folder / "launches.jsonl", "--", *command)
+        project.built(arch)
+        folder = project.dist
+    return next(Path(folder).glob(f"programs_{arch}_*"))
+
+
+@pytest.mark.parametrize("arch", ["sm90", "sm75", "sm61"])
+@pytest.mark.parametrize("command", [*SCRIPTS, f"{SCRIPTS[1]} with_a_backward_pass"])
+def test_results_are_right_with_no_compiler(tmp_path, arch, command):
+    path = os.pathsep.join([str(unpack([wheel_for(arch, tmp_path)], tmp_path / "site")), *sys.path])
+    env = {"PYTHONPATH": path, "PATH": "", "CC": "none", "STRATA_KERNELS_AS": arch}
+    env |= {"TRITON_CACHE_DIR": str(tmp_path / "triton"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
+    arguments = [sys.executable, "-c", ACTIVATED, *command.split()]
+    output = subprocess.check_output(arguments, env=os.environ | env, cwd=PROGRAMS, text=True)
+    assert output.splitlines() == ["wrong: []", *["graphs generated: 0"] * command.startswith("compiled")]
+    assert [*tmp_path.rglob("triton/**/*.*"), *tmp_path.rglob("inductor/**/*.cubin")] == []
+
+
+def test_verify_compares_inductors_kernels(tmp_path):
+    wheel = wheel_for("sm75", tmp_path)
+    result = strata_build("verify", "--wheel", wheel, "--", sys.executable, PROGRAMS / SCRIPTS[1])
+    assert result.status == 0, result.out + result.err
+    assert all(name in result.out for name in ("product", "triton_poi_fused")), result.out
+
+
+def test_the_matrix_has_this_cards_figures():
+    require_hopper()
+    import torch
+
+    from strata_kernels.interop.device_queries import torch_properties
+    from strata_kernels.runtime.driver import device
+    from strata_matrix.cards import CARDS
+
+    if device(0).name not in {card.name for card in CARDS}:
+        pytest.skip("the matrix lacks this card")
+    real, figures = torch.cuda.get_device_properties(0), torch_properties(device(0))
+    assert figures.pop("total_memory") == pytest.approx(real.total_memory, rel=0.01)  # the driver keeps some
+    assert figures == {name: getattr(real, name, value) for name, value in figures.items()}
+
+
+def test_attention_gets_the_kernel_that_torch_would_choose():
+    require_hopper()
+    import torch
+
+    from strata_kernels.interop.pretending.attention import choose_kernel
+
+    names, differing = ["math", "flash", "efficient", "cudnn"], []
+    dtypes, either = (torch.float16, torch.bfloat16, torch.float32, torch.float64), (False, True)
+    for case in itertools.product(dtypes, (20, 64, 128, 256, 320), (1, 24), (1, 24), (2, 4), either, either):
+        dtype, width, queries, keys, heads, has_mask, is_causal = case
+        query, key = (torch.ones(1, *size, width, dtype=dtype).cuda() for size in ((4, queries), (heads, keys)))
+        mask = torch.ones(1, 1, queries, keys, dtype=dtype).cuda() if has_mask and not is_causal else None
+        theirs = names[torch._fused_sdp_choice(query, key, key, mask, 0.0, is_causal, enable_gqa=heads == 2)]
+        if (ours := choose_kernel(90, query, key, key, mask, 0.0, is_causal, heads == 2)) != theirs:
+            differing.append((*case, ours, theirs))
+    assert not differing, f"{len(differing)} differ: {differing}"

@@ -9,13 +9,16 @@ PATH and a home that cannot be written. Each run is a fresh process, and its clo
 import json
 import os
 import runpy
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 EXAMPLE = Path(__file__).parents[1] / "examples/compiled_llama/generate.py"
+ROUNDS = 3  # the runs of a round start together, so that any load on the machine falls on all alike
 TOLERANCE = 5e-3  # of the logits' norm: other tiles round fp16 sums differently
 ACTIVATED = {"STRATA_KERNELS_ACTIVATE": "compiled-llama-kernels", "STRATA_KERNELS_ON_MISS": "error"}
 BARE = {"PATH": "", "CC": "/none", "HOME": "/proc"}
@@ -25,13 +28,12 @@ def measure() -> None:
     import torch
 
     example = runpy.run_path(str(EXAMPLE))
-    model, seconds = example["make_model"](), []
-    for _ in range(3):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        tokens, logits = example["generate"](model)
-        torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - start)
+    model = example["make_model"]()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    tokens, logits = example["generate"](model)
+    torch.cuda.synchronize()
+    seconds = time.perf_counter() - start
     generated = torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"]
     print(json.dumps({"seconds": seconds, "generated": generated, "tokens": tokens, "logits": logits.tolist()}))
 
@@ -52,19 +54,27 @@ def difference(ours: dict, peer: dict) -> float:
 
 
 def main(*replayed: str) -> None:
-    ways = {"activated": {}, **{f"replayed {arch}": {"STRATA_KERNELS_AS": arch} for arch in replayed}}
-    with tempfile.TemporaryDirectory() as folder:
-        runs = {way: run({}, f"{folder}/torch") for way in ("torch, empty caches", "torch, warm caches")}
-        runs |= {way: run(ACTIVATED | BARE | env, f"{folder}/{way}") for way, env in ways.items()}
-        built = [path for way in ways for kind in ("*.so", "*.cubin") for path in Path(folder, way).rglob(kind)]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        ways = {"activated": {}, **{f"replayed {arch}": {"STRATA_KERNELS_AS": arch} for arch in replayed}}
+        runs = {"torch, empty caches": [run({}, f"{folder}/torch")]}
+        for number in range(ROUNDS):
+            started = {"torch, warm caches": pool.submit(run, {}, f"{folder}/torch")}
+            for way, env in ways.items():
+                started[way] = pool.submit(run, ACTIVATED | BARE | env, f"{folder}/ours/{way} {number}")
+            for way, future in started.items():
+                runs.setdefault(way, []).append(future.result())
+        built = [path for kind in ("*.so", "*.cubin") for path in Path(folder, "ours").rglob(kind)]
     assert not built, f"an activated run compiled {built[0]}"
-    peer = runs["torch, empty caches"]
-    print(f"{'':<22}{'first call':>12}{'third call':>12}  graphs generated  logits differ by  same tokens")
-    for way, each in runs.items():
-        first, _, steady = each["seconds"]
-        agreement = f"{difference(each, peer):>18.1e}{each['tokens'] == peer['tokens']!s:>13}"
-        print(f"{way:<22}{first:>10.2f} s{1000 * steady:>9.1f} ms{each['generated']:>18}{agreement}")
-    sys.exit(not all(difference(each, peer) < TOLERANCE for each in runs.values()))
+    (peer,), differences = runs["torch, empty caches"], []
+    print(f"{'':<22}{'graphs generated':>16}{'logits differ by':>18}{'same tokens':>13}  first call, s")
+    for way, rounds in runs.items():
+        differences += [difference(each, peer) for each in rounds]
+        same, seconds = all(each["tokens"] == peer["tokens"] for each in rounds), [each["seconds"] for each in rounds]
+        print(
+            f"{way:<22}{max(each['generated'] for each in rounds):>16}{max(differences[-len(rounds) :]):>18.1e}"
+            f"{same!s:>13}  {statistics.median(seconds):.2f} ({', '.join(f'{each:.2f}' for each in seconds)})"
+        )
+    sys.exit(not all(each < TOLERANCE for each in differences))
 
 
 if __name__ == "__main__":

@@ -32,12 +32,18 @@ def microseconds(ways: dict[str, Callable[[], object]]) -> dict[str, float]:
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def batch_of(kernel, x, **constants) -> Callable[[], None]:
-    def batch() -> None:
-        for _ in range(BATCH):
-            kernel[(1,)](x, x, x, 256, 1.0, **constants)
+def batch_of(kernel, x, tag: int | None = None) -> Callable[[], None]:
+    """The calls are written out as programs write them, since `**constants` would add its own cost."""
 
-    return batch
+    def with_tag() -> None:
+        for _ in range(BATCH):
+            kernel[(1,)](x, x, x, 256, 1.0, TAG=tag)
+
+    def autotuned() -> None:
+        for _ in range(BATCH):
+            kernel[(1,)](x, x, x, 256, 1.0)
+
+    return autotuned if tag is None else with_tag
 
 
 def compare_launches() -> None:
@@ -58,7 +64,7 @@ def compare_launches() -> None:
             cache.kernel("add")[(1,)](x, x, x, 256, 1.0, TAG=0)
 
     tuned = triton.autotune([triton.Config({"TAG": 0}, num_warps=warps) for warps in (4, 8)], key=["n"])(add)
-    jit = {"Triton": batch_of(add, x, TAG=0), "Triton, autotuned": batch_of(tuned, x)}
+    jit = {"Triton": batch_of(add, x, 0), "Triton, autotuned": batch_of(tuned, x)}
     bare = {BARE: lambda: cache.library("bare").launch_bare(*pointers, 256, BATCH)}
     times = microseconds(jit | bare | {"cache.kernel(...)": looked_up_each_time})
     strata_kernels.activate("timed-kernels", on_miss="error")
@@ -101,7 +107,7 @@ def measure_sized(site: str) -> None:
 
     add[(1,)](x, x, x, 256, 1.0, TAG=37)
     torch.cuda.synchronize()
-    print(1000 * (time.perf_counter() - start), *microseconds({"": batch_of(add, x, TAG=37)}).values())
+    print(1000 * (time.perf_counter() - start), *microseconds({"": batch_of(add, x, 37)}).values())
 
 
 def compare_sizes() -> None:

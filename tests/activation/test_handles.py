@@ -112,7 +112,7 @@ def test_a_repeated_launch_passes_by_tritons_run(start, machine):
     sys.setprofile(lambda frame, event, _: event == "call" and called.add(frame.f_code.co_name))
     launch()
     sys.setprofile(None)
-    assert called & {"subscript", "run_kernel", "run_autotuner"} == {"subscript"}
+    assert called & {"both", "__getitem__", "run_kernel", "run_autotuner"} == {"both"}
     assert len(machine.calls("launch")) == 8
 
 
@@ -125,7 +125,7 @@ def test_a_repeated_launch_still_notices_a_changed_global(start, way):
         getattr(kernels, way)[(1,)](data, 16, *[256] * (way == "shift"))
 
 
-@pytest.mark.parametrize("change", ["class", "instance", "pre-run hook", "config hook"])
+@pytest.mark.parametrize("change", ["class", "subscript", "instance", "pre-run hook", "config hook"])
 def test_a_repeated_launch_still_reaches_what_is_patched_in_later(start, change):
     kernels, data = start()
     launch, seen = launches_of(kernels, data), []
@@ -135,6 +135,8 @@ def test_a_repeated_launch_still_reaches_what_is_patched_in_later(start, change)
 
     if change == "class":
         triton.JITFunction.run = note
+    elif change == "subscript":
+        triton.runtime.KernelInterface.__getitem__ = lambda kernel, grid: note
     elif change == "instance":
         kernels.shift.run = note
     elif change == "pre-run hook":

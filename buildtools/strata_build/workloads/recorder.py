@@ -17,7 +17,9 @@ from strata_kernels.interop.capture import (
     bind,
     describe_autotuned,
     describe_launch,
+    first_that_fits,
     look_at_config,
+    note_as_tuned,
     pruned_configs,
     run_config,
 )
@@ -89,15 +91,17 @@ class _Recorder(Interceptor):
 
     def autotune(self, tuner: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         kwargs = dict(kwargs, grid=grid, warmup=warmup)
-        first = pruned_configs(tuner, args, kwargs)[0]
-        call = look_at_config(tuner, first, args, kwargs, lambda kernel, bound: _describe_call(kernel, grid, bound))
+        config, *_ = configs = pruned_configs(tuner, args, kwargs)
+        call = look_at_config(tuner, config, args, kwargs, lambda kernel, bound: _describe_call(kernel, grid, bound))
         self.record(unwrap(tuner), lambda: describe_autotuned(tuner, args, kwargs) | call)
+        # A wheel holds the first config too, and benchmarking them all can take minutes.
         with diverted(self._run):
             if self.on_gpu:
-                with truthfully():
-                    return self.triton_autotune(tuner, *args, **kwargs)
-            tuner.best_config = first
-            return run_config(tuner, first, args, kwargs)
+                config = first_that_fits(tuner, configs, args, kwargs)
+            if (self.on_gpu or self._interprets) and len(tuner.configs) > 1:
+                note_as_tuned(tuner, config, configs, args, kwargs)
+            tuner.best_config = config
+            return run_config(tuner, config, args, kwargs)
 
     def _run(self, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if self.on_gpu:

@@ -14,6 +14,8 @@ from strata_kernels.runtime.driver import Device
 
 
 class Server(Interceptor):
+    offers_shortcuts = True
+
     def __init__(self) -> None:
         self._active = Active((), "warn", None, self)
         self._card, self._has_inductor = _replayed_card(), False

@@ -70,16 +70,30 @@ def pruned_configs(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return list(tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs)
 
 
+def _cache_key(tuner: Any, given: dict[str, Any]) -> tuple[Any, ...]:
+    named = {name: value for name, value in given.items() if name in tuner.arg_names}
+    dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
+    return *(named[name] for name in tuner.keys if name in named), *dtypes
+
+
 def note_as_tuned(tuner: Any, config: Any, pruned: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Triton applies `reset_to_zero` after it tunes a new key, and a first call may count on that."""
     given = dict(zip(tuner.arg_names, args, strict=False)) | kwargs
-    named = {name: value for name, value in given.items() if name in tuner.arg_names}
-    dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
-    key = (*(named[name] for name in tuner.keys if name in named), *dtypes)
-    if key not in tuner.cache:
+    if (key := _cache_key(tuner, given)) not in tuner.cache:
         tuner.cache[key] = config
         if len(pruned) > 1 or release_of(sys.modules["triton"]) < _FIRST_TO_SKIP_A_LONE_CONFIG:
             tuner.pre_hook(given | config.all_kwargs(), reset_only=True)
+
+
+def first_that_fits(tuner: Any, pruned: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Passes over the configs that Triton's autotuner would, and benchmarks none. The last may fail at its launch."""
+    if known := tuner.cache.get(_cache_key(tuner, dict(zip(tuner.arg_names, args, strict=False)) | kwargs)):
+        return known
+    for config in pruned[:-1]:
+        with contextlib.suppress(sys.modules["triton"].TritonError):
+            run_config(tuner, config, args, kwargs | {"warmup": True})._init_handles()
+            return config
+    return pruned[-1]
 
 
 def look_at_config(

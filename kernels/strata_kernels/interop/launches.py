@@ -1,6 +1,7 @@
 """The one owner of `run` and `[grid]` of JITFunction and Autotuner, through which every Triton launch passes."""
 
 import contextlib
+import gc
 import inspect
 import sys
 import threading
@@ -61,6 +62,24 @@ def own_run() -> Any:
     return _first_runs.get(jit_function) or jit_function.run
 
 
+def _watch_method(kind: type, name: str) -> Iterator[tuple[Any, str, Any]]:
+    for base in kind.__mro__:
+        (scope,) = gc.get_referents(vars(base))  # the dict behind the read-only view, which is quicker to watch
+        yield scope, name, scope.get(name, MISSING)
+        if name in scope:
+            return
+
+
+def _open_shortcuts(triton: Any, patches: Patches) -> None:
+    from strata_kernels import _launcher  # a build has none
+
+    interface = triton.runtime.KernelInterface
+    subscript = _launcher.shortcut_method(lambda kernel, grid: interface.__getitem__(kernel, grid))
+    for kind in (triton.JITFunction, triton.runtime.Autotuner):
+        patches.set(kind, "_strata_shortcut", (None, None))
+        patches.set(kind, "__getitem__", subscript)
+
+
 class Interceptor:
     """Takes every launch once it is installed. This one drops them; a subclass does something better."""
 
@@ -68,6 +87,7 @@ class Interceptor:
     triton_launch: Run
     triton_autotune: Run
     _runs: tuple[Run, ...]
+    offers_shortcuts = False
 
     def launch(self, kernel: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return None
@@ -80,15 +100,16 @@ class Interceptor:
 
         Both lists must hold too. They are as `_launcher.unchanged` takes them, and may only grow.
         """
-        layers = list({id(layer): layer for layer in (kernel, unwrap(kernel))}.values())
-        if all(type(layer).run in self._runs and "run" not in vars(layer) for layer in layers):
-            conditions += [(_diverting, "", 0), (layers[-1].pre_run_hooks, "", 0)]
-            conditions += [(vars(layers[-1]), "pre_run_hooks", layers[-1].pre_run_hooks)]
-            conditions += [(type(layer), "run", type(layer).run) for layer in layers]
-            conditions += [(vars(layer), "run", MISSING) for layer in layers]
-            dispatcher.guard(
-                watched, conditions, sys.modules["triton"].runtime.KernelInterface.__getitem__.__get__(kernel)
-            )
+        interface, jitted = sys.modules["triton"].runtime.KernelInterface, unwrap(kernel)
+        layers = [kernel] if kernel is jitted else [kernel, jitted]
+        is_plain = getattr(interface.__getitem__, "__globals__", {}).get("__name__") == interface.__module__
+        if is_plain and all(type(layer).run in self._runs and "run" not in vars(layer) for layer in layers):
+            conditions += [(_diverting, "", 0), (jitted.pre_run_hooks, "", 0)]
+            conditions += [(vars(jitted), "pre_run_hooks", jitted.pre_run_hooks)]
+            conditions += _watch_method(interface, "__getitem__")
+            for layer in layers:
+                conditions += [(vars(layer), "run", MISSING), *_watch_method(type(layer), "run")]
+            dispatcher.guard(watched, conditions, lambda grid: interface.__getitem__(kernel, grid))
             kernel._strata_shortcut = dispatcher, kernel
 
     def install(self) -> Patches:
@@ -112,16 +133,9 @@ class Interceptor:
                 return triton_autotune(tuner, *args, grid=grid, warmup=warmup, **kwargs)
             return autotune(tuner, grid, warmup, args, kwargs)
 
-        def subscript(kernel: Any, grid: Any) -> Any:
-            shortcut = kernel._strata_shortcut
-            if shortcut[1] is kernel:  # and not a copy of it
-                return shortcut[0][grid]
-            return interface.__getitem__(kernel, grid)
-
-        interface, self._runs = triton.runtime.KernelInterface, (run_kernel, run_autotuner)
-        for kind in (triton.JITFunction, triton.runtime.Autotuner):
-            patches.set(kind, "_strata_shortcut", (None, None))
-            patches.set(kind, "__getitem__", subscript)
+        self._runs = run_kernel, run_autotuner
+        if self.offers_shortcuts:
+            _open_shortcuts(triton, patches)
         _first_runs.setdefault(triton.JITFunction, triton_launch)
         patches.set(triton.JITFunction, "run", run_kernel)
         patches.set(triton.runtime.Autotuner, "run", run_autotuner)

@@ -14,6 +14,7 @@ typedef struct {
   PyObject *initial[MAX_PARAMETERS];
   char role[MAX_PARAMETERS];
   int count, positional;
+  int used;  // the names from here on are options that no call has given yet
 } Dispatcher;
 
 static inline int bind_start(Dispatcher *self, PyObject **values, Py_ssize_t given) {
@@ -32,6 +33,7 @@ static inline int bind_start(Dispatcher *self, PyObject **values, Py_ssize_t giv
 static inline int bind_keyword(Dispatcher *self, PyObject **values, Py_ssize_t given, PyObject *name, PyObject *value) {
   PyObject *found = PyDict_GetItemWithError(self->index, name);
   long slot = found ? PyLong_AsLong(found) : -1;
+  if (slot >= self->used) self->used = slot + 1;
   if (slot >= given) return values[slot] = value, 0;
   if (found)
     PyErr_Format(hooks.launch_error, "%U got two values for %S.", self->label, name);
@@ -73,8 +75,7 @@ static inline int classify(Dispatcher *self, PyObject **values, Arguments *argum
     if ((self->role[i] != CONSTANT && arguments_add(arguments, values[i])) ||
         (self->role[i] != PASSED && arguments_add_constant(arguments, values[i])))
       return -1;
-  // Most of the names that only a keyword can give are options, and most calls give none.
-  for (int i = self->positional; i < self->count; i++)
+  for (int i = self->positional; i < self->used; i++)
     if (self->role[i] == PASSED ? arguments_add(arguments, values[i])
                                 : values[i] != hooks.missing && arguments_add_option(arguments, i, values[i]))
       return -1;
@@ -83,7 +84,7 @@ static inline int classify(Dispatcher *self, PyObject **values, Arguments *argum
 
 static inline PyObject *look_up(Dispatcher *self, PyObject **values, Arguments *arguments) {
   if (classify(self, values, arguments)) return NULL;
-  if (self->last && PyBytes_Size(self->last_key) == arguments->key_size &&
+  if (self->last && Py_SIZE(self->last_key) == arguments->key_size &&
       !memcmp(PyBytes_AsString(self->last_key), arguments->key, arguments->key_size))
     return Py_NewRef(self->last);
 
@@ -178,6 +179,26 @@ static PyObject *dispatcher_subscript(PyObject *self, PyObject *grid) {
   return bound;
 }
 
+// `__getitem__` for Triton's classes. A kernel's `_strata_shortcut` is (dispatcher, kernel), or holds no kernel.
+static PyObject *shortcut_name, *own_subscript;
+
+static PyObject *kernel_subscript(PyObject *kernel, PyObject *grid) {
+  PyObject *shortcut = PyObject_GetAttr(kernel, shortcut_name), *owner = shortcut ? PyTuple_GetItem(shortcut, 1) : NULL;
+  PyObject *result = !owner            ? NULL
+                     : owner == kernel ? dispatcher_subscript(PyTuple_GetItem(shortcut, 0), grid)  // and not a copy
+                                       : PyObject_CallFunctionObjArgs(own_subscript, kernel, grid, NULL);
+  Py_XDECREF(shortcut);
+  return result;
+}
+
+PyObject *shortcut_method(PyObject *module, PyObject *fallback) {
+  static PyMethodDef method = {"__getitem__", kernel_subscript, METH_O};
+  if (!shortcut_name && !(shortcut_name = PyUnicode_InternFromString("_strata_shortcut"))) return NULL;
+  Py_XDECREF(own_subscript);
+  own_subscript = Py_NewRef(fallback);
+  return PyDescr_NewMethod(&PyBaseObject_Type, &method);
+}
+
 static PyObject *dispatcher_run(Dispatcher *self, PyObject *const *args, Py_ssize_t given) {
   PyObject *values[MAX_PARAMETERS];
   Arguments arguments;
@@ -247,6 +268,7 @@ static int dispatcher_init(Dispatcher *self, PyObject *args, PyObject *kwargs) {
     self->role[i] = PyLong_AsLong(PyTuple_GetItem(roles, i));
     if (PyErr_Occurred()) return -1;
     self->initial[i] = PyTuple_GetItem(defaults, i);
+    if (self->role[i] == PASSED || self->initial[i] != hooks.missing) self->used = i + 1;
   }
   self->count = count;
   self->positional = positional;

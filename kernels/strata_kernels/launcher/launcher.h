@@ -95,9 +95,9 @@ int plan_launch(LaunchPlan *plan, PyObject *grid, const Arguments *arguments);
 // watch.c
 
 typedef struct {
-  enum { WATCH_ENTRY, WATCH_LENGTH, WATCH_ATTRIBUTE, WATCH_CALL } kind;
+  enum { WATCH_ENTRY, WATCH_LENGTH, WATCH_CALL } kind;
   PyObject *scope, *name, *value;
-  Py_ssize_t length;
+  Py_ssize_t length, position;
 } WatchRow;
 
 // A list of rows, read once. The rows borrow from the list, which must only ever grow.
@@ -113,3 +113,4 @@ int watch_holds(Watch *watch);
 // dispatcher.c
 
 extern PyType_Spec dispatcher_spec;
+PyObject *shortcut_method(PyObject *module, PyObject *fallback);

@@ -4,7 +4,7 @@ Hooks hooks;
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "strata_kernels._launcher", NULL, -1, driver_methods};
 
-static PyMethodDef methods[] = {{"unchanged", watch_unchanged, METH_O}, {NULL}};
+static PyMethodDef methods[] = {{"unchanged", watch_unchanged, METH_O}, {"shortcut_method", shortcut_method, METH_O}, {NULL}};
 
 static PyObject *borrow(const char *module_name, const char *name) {
   PyObject *module = PyImport_ImportModule(module_name);

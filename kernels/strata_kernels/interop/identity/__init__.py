@@ -129,7 +129,7 @@ class _Walk:
 
     @staticmethod
     def _entry(scope: Any, name: str) -> Watched:
-        return scope, name, scope.get(name, MISSING)
+        return scope, sys.intern(name), scope.get(name, MISSING)  # the launcher is quickest with the dict's own key
 
     @staticmethod
     def _cell(cell: types.CellType, name: str) -> Watched:

@@ -60,7 +60,8 @@ def choose_kernel(
     trains = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
     if is_half and "cp-async" in features and (same_heads or is_grouped) and width == int(value.size(-1)):
         prefers_cudnn = bool(features & {"wgmma", "tcgen05"}) and flags.cudnn_sdp_enabled()
-        if prefers_cudnn and width % 8 == 0 and width <= 128 and not dropout and guard_or_false(key.size(2) != 1):
+        widest = 256 if "wgmma" in features and not trains else 128
+        if prefers_cudnn and width % 8 == 0 and width <= widest and not dropout and guard_or_false(key.size(2) != 1):
             return "cudnn"
         is_square = not is_causal or guard_or_false(query.size(2) == key.size(2))
         if flags.flash_sdp_enabled() and mask is None and is_square and width <= (192 if trains else 256):

@@ -27,6 +27,8 @@ nav:
       - building.md
       - lowerings.md
       - recording.md
+      - no-gpu.md
+      - torch-compile.md
       - scaling.md
       - releasing.md
   - Running kernels:

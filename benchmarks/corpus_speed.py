@@ -4,7 +4,7 @@
     python benchmarks/corpus_speed.py [PROJECT ...]
 
 Both sides have the same config and arguments. Each time is GPU time, the median over replays of a CUDA graph. They rank
-code paths, and are not a Turing card's own. Plain Triton compiles these slowly, so each workload has a process.
+code paths, and are not a Turing card's own. Plain Triton compiles these slowly, so processes share the work.
 """
 
 import functools
@@ -25,19 +25,22 @@ from strata_kernels.runtime.launching.observers import as_function
 ARCH, PTX_VERSION = "sm75", 80
 WORKLOADS = Path(__file__).parents[1] / "examples/corpus"
 PROJECTS = "fla", "gemlite", "mamba", "sageattention"  # the others have no matrix kernel
+PROCESSES_EACH = 2
 
 
 class Collector:
-    """Keeps the first launch of each variant that is on tensor cores."""
+    """Keeps the first launch of each variant that is on tensor cores, unless another process got there first."""
 
-    def __init__(self) -> None:
+    def __init__(self, owners: Any) -> None:
+        self._owners = owners
         self.launches: dict[str, tuple[Any, ...]] = {}
 
     def served(self, selection: Any, variant: Any, launcher: Any, function: Any) -> Any:
         ours = as_function(launcher, variant)
 
         def launch(grid: Any, bound: dict[str, Any]) -> None:
-            if variant.tensor_cores and variant.sha256 not in self.launches:
+            is_new = variant.tensor_cores and variant.sha256 not in self.launches
+            if is_new and self._owners.setdefault(variant.sha256, os.getpid()) == os.getpid():
                 plain = PlainKernel(function, selection.cell.arch, selection.device, PTX_VERSION, {})
                 is_comparable = plain.compile(bound).arch == selection.cell.arch.number
                 sizes = grid(variant.settings | bound) if callable(grid) else grid
@@ -51,11 +54,13 @@ class Collector:
         raise error
 
 
-def measure(project: str, dtype: str, all_compiled: Any, turn: Any, cache_folder: str) -> list[tuple[str, list[float]]]:
+def measure(
+    project: str, dtype: str, all_compiled: Any, turn: Any, owners: Any, folder: str
+) -> list[tuple[str, list[float]]]:
     from strata_kernels.ops._timing import gpu_seconds
 
-    os.environ.update(STRATA_KERNELS_AS=ARCH, TRITON_CACHE_DIR=f"{cache_folder}/{project}-{dtype}")
-    strata_kernels.load(f"corpus-{project}").observer = collector = Collector()
+    os.environ.update(STRATA_KERNELS_AS=ARCH, TRITON_CACHE_DIR=f"{folder}/{project}-{dtype}")
+    strata_kernels.load(f"corpus-{project}").observer = collector = Collector(owners)
     strata_kernels.activate(f"corpus-{project}", on_miss="error")
     sys.path.insert(0, str(WORKLOADS))
     sys.argv[1:] = [dtype]
@@ -71,14 +76,12 @@ def measure(project: str, dtype: str, all_compiled: Any, turn: Any, cache_folder
 
 
 def main() -> None:
-    jobs, context = (
-        list(itertools.product(sys.argv[1:] or PROJECTS, ("fp16", "bf16"))),
-        multiprocessing.get_context("spawn"),
-    )
+    jobs = list(itertools.product(sys.argv[1:] or PROJECTS, ("fp16", "bf16"))) * PROCESSES_EACH
+    context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, context.Pool(len(jobs)) as pool, tempfile.TemporaryDirectory() as folder:
-        shared = manager.Barrier(len(jobs)), manager.Lock(), folder
+        shared = manager.Barrier(len(jobs)), manager.Lock(), manager.dict(), folder
         rows = [row for rows in pool.starmap(measure, [job + shared for job in jobs], chunksize=1) for row in rows]
-    for label, (ours, *plain) in rows:
+    for label, (ours, *plain) in sorted(rows):
         beside = f"{plain[0] * 1e6:9.1f} us {plain[0] / ours:6.1f}x" if plain else "  plain Triton cannot compile it"
         print(f"{label[:90]:92}{ours * 1e6:8.1f} us{beside}")
     gains = [times[1] / times[0] for _, times in rows if len(times) == 2]

@@ -1,6 +1,7 @@
 """Whole programs, recorded with no GPU, and the pretended card beside the real one."""
 
 import itertools
+import json
 import os
 import shutil
 import subprocess
@@ -37,7 +38,7 @@ def wheel_for(arch, tmp_path):
             assert project.record("--arch", arch, run=[script]).status == 0
         command = sys.executable, project.folder / SCRIPTS[1], "with_a_backward_pass"
         strata_build("record", "--arch", arch, "--out", project.folder / "launches.jsonl", "--", *command)
-        project.built(arch)
+        project.built(arch, "--all-configs")
         folder = project.dist
     return next(Path(folder).glob(f"programs_{arch}_*"))
 
@@ -52,6 +53,26 @@ def test_results_are_right_with_no_compiler(tmp_path, arch, command):
     output = subprocess.check_output(arguments, env=os.environ | env, cwd=PROGRAMS, text=True)
     assert output.splitlines() == ["wrong: []", *["graphs generated: 0"] * command.startswith("compiled")]
     assert [*tmp_path.rglob("triton/**/*.*"), *tmp_path.rglob("inductor/**/*.cubin")] == []
+
+
+@pytest.mark.parametrize(("project", "warns"), [("programs", True), ("sample", False)])
+def test_a_function_that_was_not_recorded_is_compiled_as_usual(tmp_path, sample_wheel, project, warns):
+    wheels = [wheel_for("sm90", tmp_path), sample_wheel("sm90-cu13")]
+    (script := tmp_path / "other.py").write_text(
+        f"import strata_kernels, torch\nstrata_kernels.activate({project!r})\nx = torch.rand(64, 99).cuda()\n"
+        "torch.testing.assert_close(torch.compile(lambda x: x.tanh().sum(1))(x), x.tanh().sum(1))"
+    )
+    env = {"PYTHONPATH": os.pathsep.join([str(unpack(wheels, tmp_path / "site")), *sys.path])}
+    env["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path / "inductor")
+    result = subprocess.run([sys.executable, script], env=os.environ | env, capture_output=True, text=True)
+    assert (result.returncode, "MissWarning" in result.stderr) == (0, warns), result.stderr
+
+
+def test_tune_times_the_configs_of_a_compiled_kernel(tmp_path):
+    out, workload = tmp_path / "tuning.json", (sys.executable, PROGRAMS / SCRIPTS[1], "with_the_programs_own_kernel")
+    result = strata_build("tune", "--wheel", wheel_for("sm90", tmp_path), "--out", out, "--", *workload)
+    assert result.status == 0, result.err
+    assert any("product" in row["kernel"] for row in json.loads(out.read_text())["winners"])
 
 
 def test_verify_compares_inductors_kernels(tmp_path):

@@ -17,6 +17,7 @@ from strata_kernels.format.signature import (
     spec_of,
     without_hints,
 )
+from strata_kernels.interop.device_queries import truthfully
 from strata_kernels.interop.launches import diverted, rest_of
 from strata_kernels.interop.launches import run_config as run_config
 from strata_kernels.interop.origins import describe_origins
@@ -91,7 +92,9 @@ def first_that_fits(tuner: Any, pruned: list[Any], args: tuple[Any, ...], kwargs
         return known
     for config in pruned[:-1]:
         with contextlib.suppress(sys.modules["triton"].TritonError):
-            run_config(tuner, config, args, kwargs | {"warmup": True})._init_handles()
+            compiled = run_config(tuner, config, args, kwargs | {"warmup": True})
+            with truthfully():  # it is the real GPU that must hold it
+                compiled._init_handles()
             return config
     return pruned[-1]
 

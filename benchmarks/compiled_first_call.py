@@ -22,6 +22,8 @@ ROUNDS = 3  # the runs of a round start together, so that any load on the machin
 TOLERANCE = 5e-3  # of the logits' norm: other tiles round fp16 sums differently
 ACTIVATED = {"STRATA_KERNELS_ACTIVATE": "compiled-llama-kernels", "STRATA_KERNELS_ON_MISS": "error"}
 BARE = {"PATH": "", "CC": "/none", "HOME": "/proc"}
+# With no home, the CUDA driver has nowhere to keep what libraries such as cuDNN compile.
+WARM = {"torch, warm caches": {}, "torch, no driver cache": {"CUDA_CACHE_DISABLE": "1"}}
 
 
 def measure() -> None:
@@ -58,7 +60,7 @@ def main(*replayed: str) -> None:
         ways = {"activated": {}, **{f"replayed {arch}": {"STRATA_KERNELS_AS": arch} for arch in replayed}}
         runs = {"torch, empty caches": [run({}, f"{folder}/torch")]}
         for number in range(ROUNDS):
-            started = {"torch, warm caches": pool.submit(run, {}, f"{folder}/torch")}
+            started = {way: pool.submit(run, env, f"{folder}/torch") for way, env in WARM.items()}
             for way, env in ways.items():
                 started[way] = pool.submit(run, ACTIVATED | BARE | env, f"{folder}/ours/{way} {number}")
             for way, future in started.items():

@@ -85,6 +85,8 @@ def main() -> None:
         beside = f"{plain[0] * 1e6:9.1f} us {plain[0] / ours:6.1f}x" if plain else "  plain Triton cannot compile it"
         print(f"{label[:90]:92}{ours * 1e6:8.1f} us{beside}")
     gains = [times[1] / times[0] for _, times in rows if len(times) == 2]
+    if not gains:
+        sys.exit("Plain Triton compiled none of them, so there is nothing to compare.")
     print(
         f"{len(gains)} variants: {statistics.geometric_mean(gains):.1f}x by geometric mean, {min(gains):.1f}x at least"
     )

@@ -15,7 +15,7 @@ from torch.nn import functional
 BATCH, LENGTH, HEADS, HEAD_DIM = 2, 256, 4, 64
 
 # On Hopper, fla refuses this backward pass if the installed Triton is 3.4 to 3.7.0, which can miscompile it. That says
-# nothing of wheels that a later Triton built.
+# nothing of a wheel, which another Triton or ptxas may have built.
 if os.environ.get("IGNORE_INSTALLED_TRITON"):
     chunk_o.TRITON_ABOVE_3_7_1 = True
 

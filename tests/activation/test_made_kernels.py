@@ -64,3 +64,24 @@ def test_a_build_names_a_factory_that_is_gone(moved):
 def test_the_interpreter_computes_each_result(moved, capfd):
     assert moved.record("--arch", "sm75", "--interpret", run=["engine_habits.py"]).status == 0
     assert "wrong: []" in capfd.readouterr().err
+
+
+def test_a_kernel_whose_source_the_program_replaces(project, machine):
+    program = """
+import torch
+
+@triton.jit
+def put(out):
+    tl.store(out, 12345)
+
+if __name__ == "__main__":
+    put[(1,)](out := torch.zeros(1, dtype=torch.int32, device="cuda"))
+    put._unsafe_update_src(put.src.replace("12345", "54321"))
+    put[(1,)](out)
+"""
+    project.write('launches = ["launches.jsonl"]', editing_py=program).record("--arch", "sm75", run=["editing.py"])
+    manifest = project.built("sm75")
+    code = [manifest.read(each.ptx, each.ptx_sha256) for each in manifest.variants()]
+    assert {(b"12345" in each, b"54321" in each) for each in code} == {(True, False), (False, True)}
+    assert machine.serve(manifest, project.folder / "editing.py").returncode == 0
+    assert len({call.image for call in machine.calls("launch")}) == 2

@@ -101,7 +101,7 @@ def test_attention_gets_the_kernel_that_torch_would_choose():
     require_hopper()
     import torch
 
-    from strata_kernels.interop.pretending.attention import choose_kernel
+    from strata_kernels.interop.pretending.compiling.attention import choose_kernel
 
     names, differing = ["math", "flash", "efficient", "cudnn"], []
     dtypes, either = (torch.float16, torch.bfloat16, torch.float32, torch.float64), (False, True)

@@ -27,7 +27,7 @@ from strata_kernels.interop.device_queries import answer_as, truthfully
 from strata_kernels.interop.import_hooks import when_imported
 from strata_kernels.interop.inductor import InductorHooks, has_cpu_kernels, keep_our_driver, torch_release
 from strata_kernels.interop.launches import Interceptor, diverted, unwrap
-from strata_kernels.interop.pretending import nvml, pretend_cuda
+from strata_kernels.interop.pretending import explain_crashes, nvml, pretend_cuda
 from strata_kernels.runtime.driver import Device
 from strata_kernels.runtime.launching.overrides import follow_grid
 
@@ -38,6 +38,7 @@ def install(folder: str, card: list[Any], on_gpu: bool, interprets: bool = False
     recorder = _Recorder(folder, Device(*card), on_gpu, interprets)
     if not on_gpu:
         nvml.pretends_machine.append(None)
+        explain_crashes()
         when_imported("torch", lambda torch: pretend_cuda(torch, recorder.card))
     patches = answer_as(recorder.card, functools.cache(lambda: recorder.note(READ_SM_COUNT, "")))
     keep_our_driver(patches)

@@ -10,7 +10,7 @@ from pathlib import Path
 from strata_build.project.recordings import Launch, Recording, read_recording
 from strata_build.workloads import recorder, run_workload
 from strata_kernels.format.signature import canonical
-from strata_kernels.runtime.driver import Device
+from strata_kernels.runtime.driver import Device, native_archs
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ def record_run(command: Sequence[str], card: Device, *, on_gpu: bool, interprets
         settings = {"folder": name, "card": card, "on_gpu": on_gpu, "interprets": interprets}
         env = {"TRITON_INTERPRET": "0", "STRATA_RECORDING": "gpu" if on_gpu else "no-gpu"}
         # An entry of the machine's own cache might hold a choice that was benchmarked, or that an older release made.
-        env |= {"TORCHINDUCTOR_CACHE_DIR": str(work / "inductor")} | ({} if on_gpu else {"CUDA_VISIBLE_DEVICES": ""})
+        env |= {"TORCHINDUCTOR_CACHE_DIR": str(work / "inductor")}
+        if not on_gpu and native_archs():  # only then, since some engines read the variable themselves
+            env["CUDA_VISIBLE_DEVICES"] = ""
         try:
             status, interrupted = run_workload(command, work, recorder.__name__, settings, env), False
         except KeyboardInterrupt:

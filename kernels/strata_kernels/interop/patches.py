@@ -65,6 +65,16 @@ class Patches:
         original = getattr(owner, name)
         self.set(owner, name, functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
 
+    def make_instead(self, owner: Any, name: str, make: Callable[..., Any]) -> None:
+        """For a class that is written in C. Calling it calls `make`, and `isinstance` still knows the real one."""
+        real = getattr(owner, name)
+        methods = {
+            "__call__": staticmethod(make),
+            "__instancecheck__": real.__instancecheck__,
+            "__subclasscheck__": real.__subclasscheck__,
+        }
+        self.set(owner, name, type(name, (type,), methods)(name, (), {}))
+
     def set(self, owner: Any, name: str, value: Any) -> None:
         """If another library patches the same name later, undoing leaves that library's patch in place."""
         before = dict(vars(owner))

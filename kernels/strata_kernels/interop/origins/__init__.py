@@ -8,6 +8,7 @@ import functools
 import importlib.util
 import os
 import sys
+import textwrap
 import types
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,7 +41,17 @@ def describe_origins(kernel: Any, passed: list[Any]) -> tuple[str, dict[str, Rec
             name = reference = f"{BY_PATH}:{reference.partition(':')[2]}"
         if recipes.setdefault(reference, recipe) != recipe:
             raise NotAValueError(f"two of its functions are both named {reference}. Give one another __qualname__")
-    return name, {key: each for key, each in recipes.items() if f"{each.get('module')}:{each.get('attribute')}" != key}
+    return name, {key: each for key, each in recipes.items() if each != _by_name(*key.split(":", 1))}
+
+
+def _by_name(module: str, attribute: str) -> Recipe:
+    return {"module": module, "attribute": attribute}
+
+
+def _edits_to(value: Any) -> Recipe:
+    """A program may replace a jitted function's text."""
+    written = textwrap.dedent("".join(value.raw_src)) if triton_kind(value) and hasattr(value, "raw_src") else None
+    return {} if written is None or written.endswith(value.src) else {"src": value.src}
 
 
 @functools.lru_cache(maxsize=256)
@@ -69,10 +80,11 @@ def _recipe(value: Any, scopes: list[dict[str, Any]], within: tuple[int, ...]) -
     for part in rest:
         found = getattr(found, part, None)
     if unwrap(found) is value:
-        return _module_of(scope, name) | {"attribute": name}
+        return _module_of(scope, name) | {"attribute": name} | _edits_to(value)
     if type(plain) is not types.FunctionType or hasattr(plain, "__wrapped__"):
         raise NotAValueError(f"a build could not import {reference_to(value)}. Define it at the top level of a module")
-    return _module_of(plain.__globals__, name) | _function(value, plain, scopes, (*within, id(value)))
+    recipe = _module_of(plain.__globals__, name) | _function(value, plain, scopes, (*within, id(value)))
+    return recipe | _edits_to(value)
 
 
 def _module_of(scope: dict[str, Any], what: str) -> Recipe:

@@ -1,6 +1,7 @@
 """Follows a recipe, in a build's process. Like an import, that runs the module's code."""
 
 import contextlib
+import copy
 import functools
 import hashlib
 import importlib
@@ -43,6 +44,10 @@ def _remake(text: str) -> Any:
         raise RemakingError(
             f"torch.compile made it under torch {recipe['torch']}, and this is torch {here}. Build with that release."
         )
+    if (edited := recipe.pop("src", None)) is not None:
+        twin = copy.copy(_remake(canonical(recipe)))
+        twin._unsafe_update_src(edited)
+        return twin
     module = _module(recipe)
     if "code" in recipe:
         return _function(module, recipe)

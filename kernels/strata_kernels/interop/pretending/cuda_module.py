@@ -14,11 +14,11 @@ from strata_kernels.runtime.driver import Device
 _NO_OPS = """
     init _lazy_init set_device synchronize empty_cache reset_peak_memory_stats reset_max_memory_allocated set_stream
     manual_seed manual_seed_all set_rng_state set_rng_state_all set_per_process_memory_fraction ipc_collect
-    reset_accumulated_memory_stats
+    reset_accumulated_memory_stats seed seed_all
 """
 _ZEROS = """
     current_device memory_allocated max_memory_allocated memory_reserved max_memory_reserved _exchange_device
-    _maybe_exchange_device
+    _maybe_exchange_device _get_nvml_device_index
 """
 _INERT = "device device_of _DeviceGuard stream StreamContext Stream ExternalStream Event MemPool use_mem_pool CUDAGraph"
 
@@ -53,6 +53,7 @@ def patch_cuda_module(torch: Any, card: Device, patches: Patches) -> None:
         "mem_get_info": (figures["total_memory"],) * 2,
         "get_memory_info": (figures["total_memory"],) * 2,
         "memory_stats": collections.defaultdict(int),
+        "memory_summary": "",
         "get_device_properties": types.SimpleNamespace(**figures),
         "get_rng_state": torch.get_rng_state(),
         "get_rng_state_all": [],
@@ -67,6 +68,8 @@ def patch_cuda_module(torch: Any, card: Device, patches: Patches) -> None:
     patches.set(cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation or real_bf16(False))
     for name in _INERT.split():
         patches.set(cuda, name, type(name, (_Inert,), {"device": torch.device("cuda", 0)}))
+    for name in ("Stream", "Event"):
+        patches.make_instead(torch, name, getattr(cuda, name))
     stream = cuda.Stream()
     for name in ("current_stream", "default_stream"):
         patches.set(cuda, name, _always(stream))

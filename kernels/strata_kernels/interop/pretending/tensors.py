@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._device import DeviceContext, _device_constructors
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -28,6 +29,14 @@ def is_meant_for_gpu(tensor: Any) -> bool | None:
     return getattr(_memory_of(tensor), "_strata_on_gpu", None) if tensor.is_cpu else False
 
 
+def _claims_gpu(tensor: Any) -> bool:
+    """Even one that the program left on the CPU does, since a workload may count on that.
+
+    An empty one doesn't: libraries make one to ask for the default device.
+    """
+    return bool(tensor.is_cpu and (tensor.is_nested or tensor.numel() or is_meant_for_gpu(tensor) is not False))
+
+
 def mark(value: Any, on_gpu: bool) -> Any:
     """The mark is on the storage, so views share it. One that is marked stays as it is."""
     for tensor in value if isinstance(value, tuple | list) else (value,):
@@ -43,7 +52,7 @@ def _memory_of(tensor: Any) -> Any:
         return tensor
 
 
-def _names_gpu(device: Any) -> bool | None:
+def names_gpu(device: Any) -> bool | None:
     """None if this is no device."""
     if isinstance(device, _Tensor):
         return is_meant_for_gpu(device) is not False
@@ -53,7 +62,7 @@ def _names_gpu(device: Any) -> bool | None:
 
 
 def on_cpu(device: Any) -> Any:
-    return _CPU if not isinstance(device, _Tensor) and _names_gpu(device) else device
+    return _CPU if not isinstance(device, _Tensor) and names_gpu(device) else device
 
 
 class _Suspension(threading.local):
@@ -93,10 +102,12 @@ class CpuAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
-        if function in _CLAIMS:  # even those that the program left on the CPU, since a workload may count on that
-            return _CLAIMS[function] if args[0].is_cpu else function(*args)
+        if function in _CLAIMS:
+            return _CLAIMS[function] if _claims_gpu(args[0]) else function(*args)
+        if function is _Tensor.is_pinned:
+            return is_meant_for_gpu(args[0]) is False
         if function is _Tensor.pin_memory or function is _Tensor.record_stream:
-            return args[0] if function is _Tensor.pin_memory else None
+            return mark(args[0], False) if function is _Tensor.pin_memory else None
         if function is torch._C._nn._parse_to or function is torch.device:
             return function(*args, **kwargs)
         kwargs.pop("pin_memory", None)
@@ -131,20 +142,23 @@ def _wanted_place(function: Any, args: Any, kwargs: dict[str, Any]) -> bool | No
     if function is _Tensor.cuda or function is _Tensor.cpu:
         return function is _Tensor.cuda
     if kwargs.get("device") is not None:
-        return _names_gpu(kwargs["device"])
+        return names_gpu(kwargs["device"])
     if function in _MOVES:
-        return _names_gpu(args[1]) if len(args) > 1 else None
+        return names_gpu(args[1]) if len(args) > 1 else None
     if function not in _device_constructors():
         return None
     defaults = [mode for mode in torch.overrides._get_current_function_mode_stack() if isinstance(mode, DeviceContext)]
     if defaults:
-        return _names_gpu(defaults[-1].device)
+        return names_gpu(defaults[-1].device)
     return None if args and isinstance(args[0], _Tensor) else False
 
 
 def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """An op that has only compiled CUDA code gives zeros of the right shapes, as a kernel that isn't run does."""
     try:
+        if function is torch.nn.functional.scaled_dot_product_attention:  # the program may allow only a GPU's kernels
+            with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+                return function(*args, **kwargs)
         return function(*args, **kwargs)
     except NotImplementedError as error:
         if "'CPU' backend" not in str(error):
@@ -173,16 +187,6 @@ def keep_on_cpu(patches: Patches) -> CpuAsCuda:
     for owner, name in ((torch.autograd, "_engine_run_backward"), (threading.Thread, "_bootstrap_inner")):
         patches.set(owner, name, mode.around(getattr(owner, name)))
     _mirror_autocast(mode, patches)
-    generator = torch.Generator
-
-    class AnyGenerator(type):
-        def __call__(cls, device: Any = "cpu") -> Any:
-            return generator(on_cpu(device))
-
-        def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, generator)
-
-    patches.set(torch, "Generator", AnyGenerator("Generator", (), {}))
     return mode
 
 

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from strata_kernels.interop.patches import Patches
 from strata_kernels.interop.pretending import NeedsGpuError
-from strata_kernels.interop.pretending.attention import choose_attention_as
+from strata_kernels.interop.pretending.compiling.attention import choose_attention_as
 from strata_kernels.interop.pretending.tensors import GPU, CpuAsCuda, is_meant_for_gpu, mark, on_cpu, zeros
 from strata_kernels.runtime.driver import Device
 
@@ -51,7 +51,7 @@ def _fake_as_on_gpu(mode: CpuAsCuda, patches: Patches) -> None:
         # Of the tensors that were made out of sight, Dynamo's own are scalars or have no source.
         with mode.suspended():
             if kwargs.get("source") and tensor.dim():
-                mark(tensor, True)
+                mark([tensor, tensor.grad if tensor.is_leaf else None], True)
             return original(converter, fake_mode, tensor, *args, **kwargs)
 
     def describe(original: Any, describer: Any, tensor: Any, **options: Any) -> Any:

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import struct
+import zlib
 
 import pytest
 
@@ -34,6 +36,13 @@ def test_it_is_served_with_no_compiler_no_benchmark_and_no_code_generation(turin
 
 def test_the_programs_own_bf16_product_gets_turings_tensor_cores(turing):
     assert {variant.tensor_cores for variant in turing.manifest.variants() if variant.entry == "product"} == {True}
+
+
+def test_a_newer_gpu_that_generates_a_graph_again_chooses_the_replayed_cards_attention(turing, machine):
+    env = {"STRATA_KERNELS_AS": "sm75", "TORCHINDUCTOR_FX_GRAPH_CACHE": "0"}
+    result = machine.serve(turing.manifest, turing.script, "over_several_lengths", gpu=90, **env)
+    assert result.returncode == 0, result.stderr
+    assert any("efficient_attention" in call.name for call in machine.calls("launch"))
 
 
 def test_an_edited_kernel_inside_a_compiled_region_is_a_miss(turing, machine, tmp_path):
@@ -79,3 +88,60 @@ torch.compile(lambda x, y: (x.sin(), y.cos()))(torch.ones(64, device="cuda"), to
     result = project.write().record("--arch", "sm75", run=["-c", "import torch._inductor.async_compile" + program])
     assert "will still need a C++ compiler" in result.err
     assert {row.get("inductor") for row in project.rows()} <= {None, "card", "aot_autograd"}
+
+
+def test_an_edited_custom_op_never_gets_the_old_graph(project, machine):
+    program = """
+import torch
+
+@triton.jit
+def put(out, value):
+    tl.store(out, value)
+
+@torch.library.triton_op("demo::filled", mutates_args=())
+def filled(x: torch.Tensor) -> torch.Tensor:
+    torch.library.wrap_triton(put)[(1,)](out := torch.empty_like(x), 5)
+    return out
+
+torch.compile(lambda x: filled(x), fullgraph=True)(torch.ones(1, device="cuda"))
+"""
+    project.write('launches = ["launches.jsonl"]', op_py=program).record("--arch", "sm75", run=["op.py"])
+    manifest = project.built("sm75")
+    project.edit("op.py", ", 5)", ", 7)")
+    assert machine.serve(manifest, project.folder / "op.py").returncode == 0
+    assert machine.last.parameters[1] == struct.pack("<i", 7).hex()
+
+
+def test_a_graphs_constants_are_computed_and_kept_for_the_gpu(project, machine, capfd):
+    program = """
+import torch
+
+def scale(x):
+    return x * torch.tensor([1.0, 3.0] * 8, device=x.device) + torch.tensor(2.0, device="cuda")
+
+result = torch.compile(scale, fullgraph=True)(torch.ones(16, device="cuda"))
+print(result[:2].tolist(), "generated:", torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"])
+"""
+    project.write('launches = ["launches.jsonl"]', constants_py=program)
+    assert project.record("--arch", "sm75", "--interpret", run=["constants.py"]).status == 0
+    assert "[3.0, 5.0] generated: 1" in capfd.readouterr().err
+    manifest = project.built("sm75")
+    (entry,) = manifest.inductor("inductor")
+    assert b"X\x06\0\0\0cuda:0" in zlib.decompress(manifest.read(entry.file, entry.sha256))  # a storage's location
+    assert "generated: 0" in machine.serve(manifest, project.folder / "constants.py").stdout
+
+
+def test_a_graph_is_served_only_under_the_autocast_that_it_was_recorded_with(project, machine):
+    program = """
+import os, torch
+
+x = torch.ones(16, 16, device="cuda")
+with torch.autocast("cuda", getattr(torch, os.environ.get("DTYPE", "float16"))):
+    torch.set_autocast_enabled("cpu", "STRATA_RECORDING" in os.environ)  # as on a real GPU
+    torch.compile(lambda x: (x @ x).sin())(x)
+print(dict(torch._dynamo.utils.counters["aot_autograd"]))
+"""
+    project.write('launches = ["launches.jsonl"]', mixed_py=program).record("--arch", "sm80", run=["mixed.py"])
+    manifest, script = project.built("sm80"), project.folder / "mixed.py"
+    assert "'autograd_cache_hit': 1" in machine.serve(manifest, script).stdout
+    assert "MissError" in machine.serve(manifest, script, DTYPE="bfloat16").stderr

@@ -1,4 +1,4 @@
-"""Runs a script activated, on the stand-in driver: served.py LIBRARY LOG GPU PROJECT ON_MISS SCRIPT [ARGUMENT ...]"""
+"""Runs a script activated, on the stand-in driver: served.py LIBRARY LOG GPU PROJECT SCRIPT [ARGUMENT ...]"""
 
 import runpy
 import sys
@@ -13,11 +13,11 @@ from strata_kernels.runtime.driver import Device
 from strata_matrix import arch_for
 from support.standin import Machine
 
-library, log, gpu, project, on_miss, *sys.argv = sys.argv[1:]
+library, log, gpu, project, *sys.argv = sys.argv[1:]
 Machine(library, log).start(int(gpu))
 card = Device.typical(arch_for(int(gpu)))
 pretend_cuda(torch, card)
 answer_as(card)  # in place of a torch that sees the card
-strata_kernels.activate(project, on_miss)
+strata_kernels.activate(project, "error")
 sys.path.insert(0, str(Path(sys.argv[0]).parent))
 runpy.run_path(sys.argv[0], run_name="__main__")

@@ -28,13 +28,13 @@ class Machine:
             self.driver.standin_add_gpu(number, 65536 if number == 60 else limit, limit)
         return self
 
-    def serve(self, manifest, script, *arguments, on_miss="error", **env):
+    def serve(self, manifest, script, *arguments, gpu=None, **env):
         """Runs a program in a process of its own, with no compiler. Its caches are in `self.caches`."""
         self.caches = self.log.with_name("caches")
         path = os.pathsep.join([os.path.normpath(f"{manifest.folder}/../../.."), *sys.path])
         env |= {"PATH": "", "CC": "none", "CXX": "none", "PYTHONPATH": path}
         env |= {"TRITON_CACHE_DIR": f"{self.caches}/triton", "TORCHINDUCTOR_CACHE_DIR": f"{self.caches}/inductor"}
-        given = self.library, self.log, manifest.cell.arch.number, manifest.project, on_miss, script, *arguments
+        given = self.library, self.log, gpu or manifest.cell.arch.number, manifest.project, script, *arguments
         command = [sys.executable, "-m", "support.served", *map(str, given)]
         return subprocess.run(command, env=os.environ | env, capture_output=True, text=True, check=False)
 

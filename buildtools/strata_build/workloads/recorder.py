@@ -42,7 +42,7 @@ def install(folder: str, card: list[Any], on_gpu: bool, interprets: bool = False
         when_imported("torch", lambda torch: pretend_cuda(torch, recorder.card))
     patches = answer_as(recorder.card, functools.cache(lambda: recorder.note(READ_SM_COUNT, "")))
     keep_our_driver(patches)
-    _CompiledRecorder(recorder).install(patches)
+    _CompiledRecorder(recorder).install(patches, recorder.card if on_gpu else None)
     recorder.install()
 
 

@@ -41,7 +41,7 @@ class Server(Interceptor):
         keep_our_driver(self._patches[0])
         if not self._has_inductor and (self._card or holds_compiled(self._active)):
             self._has_inductor = True
-            CompiledServer(lambda: self._active, self._card).install(self._patches[0])
+            CompiledServer(lambda: self._active, self._card).install(self._patches[0], self._card)
 
     def stop(self) -> None:
         self._active.ended.append(None)

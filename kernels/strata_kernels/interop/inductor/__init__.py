@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from strata_kernels.interop.device_queries import torch_properties, truthfully
+from strata_kernels.interop.inductor.traces import close_gaps_in_key
 from strata_kernels.interop.patches import Patches, check_release
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.driver import Device
@@ -36,6 +37,13 @@ def keep_our_driver(patches: Patches) -> None:
     )
 
 
+def _choose_attention_as(card: Device, patches: Patches) -> None:
+    from strata_kernels.interop.pretending.compiling.attention import choose_attention_as
+
+    if card.number != driver.device(driver.device_ordinal()).number:
+        choose_attention_as(card, patches)
+
+
 class InductorHooks:
     """Stands between Inductor and its compiler and caches once it is installed. This one changes little."""
 
@@ -54,13 +62,17 @@ class InductorHooks:
     def saw_graph(self, kind: str, key: str, guards: str, entry: bytes) -> None:
         """Inductor has made or loaded a cache entry."""
 
-    def install(self, patches: Patches) -> None:
+    def install(self, patches: Patches, replayed: Device | None = None) -> None:
+        """`replayed` is the card that a real GPU of another arch stands in for."""
+        if replayed:
+            patches.after_import(f"{_ROOT}.compile_fx", lambda _: _choose_attention_as(replayed, patches))
         steps: dict[str, Callable[[Any, Patches], None]] = {
             f"{_ROOT}.config": self._patch_config,
             f"{_ROOT}.runtime.hints": self._pin_card,
             f"{_ROOT}.runtime.triton_heuristics": self._patch_kernels,
             f"{_ROOT}.codecache": self._patch_caches,
             f"{_ROOT}.compile_fx": self._patch_compiler,
+            "torch._functorch._aot_autograd.autograd_cache": close_gaps_in_key,
             # Its workers would compile out of our sight.
             f"{_ROOT}.async_compile": lambda module, patches: patches.set(module, "get_compile_threads", lambda: 1),
             "torch._dynamo.device_interface": self._allow_pascal,

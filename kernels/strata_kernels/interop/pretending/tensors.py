@@ -15,6 +15,7 @@ from strata_kernels.interop.patches import Patches
 from strata_kernels.interop.pretending import NeedsGpuError
 
 GPU, _CPU, _Tensor = torch.device("cuda", 0), torch.device("cpu"), torch.Tensor
+MARK = "_strata_on_gpu"
 _CLAIMS = {
     _Tensor.device.__get__: GPU,
     _Tensor.is_cuda.__get__: True,
@@ -26,7 +27,7 @@ _MOVES = (_Tensor.to, _Tensor.type_as, _Tensor.cuda, _Tensor.cpu)
 
 def is_meant_for_gpu(tensor: Any) -> bool | None:
     """None if it was made out of our sight, as autograd's gradients are. Such a tensor passes for a GPU's."""
-    return getattr(_memory_of(tensor), "_strata_on_gpu", None) if tensor.is_cpu else False
+    return getattr(_memory_of(tensor), MARK, None) if tensor.is_cpu else False
 
 
 def _claims_gpu(tensor: Any) -> bool:
@@ -41,7 +42,7 @@ def mark(value: Any, on_gpu: bool) -> Any:
     """The mark is on the storage, so views share it. One that is marked stays as it is."""
     for tensor in value if isinstance(value, tuple | list) else (value,):
         if isinstance(tensor, _Tensor) and tensor.is_cpu:
-            vars(_memory_of(tensor)).setdefault("_strata_on_gpu", on_gpu)
+            vars(_memory_of(tensor)).setdefault(MARK, on_gpu)
     return value
 
 

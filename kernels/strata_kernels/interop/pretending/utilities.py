@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from strata_kernels.interop.patches import Patches
-from strata_kernels.interop.pretending.tensors import CpuAsCuda
+from strata_kernels.interop.pretending.tensors import GPU, MARK, CpuAsCuda
 
 
 def patch_utilities(mode: CpuAsCuda, patches: Patches) -> None:
@@ -25,6 +25,12 @@ def patch_utilities(mode: CpuAsCuda, patches: Patches) -> None:
     patches.after_import("torch.utils.data._utils.worker", lambda module: patches.wrap(module, "_worker_loop", unseen))
     patches.after_import("torch.distributed.distributed_c10d", lambda module: _use_gloo(module, patches))
     patches.wrap(torch.serialization, "default_restore_location", _restore_on_cpu)
+    patches.wrap(torch.serialization, "location_tag", _tag_as_meant)
+
+
+def _tag_as_meant(original: Any, storage: Any) -> Any:
+    """A compiled graph's constants are saved with it, and a real GPU must load them where they were meant to be."""
+    return str(GPU) if getattr(storage, MARK, False) else original(storage)
 
 
 def _restore_on_cpu(original: Any, storage: Any, location: str) -> Any:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from strata_kernels.interop.patches import Patches
 from strata_kernels.interop.pretending import NeedsGpuError
 from strata_kernels.interop.pretending.compiling.attention import choose_attention_as
-from strata_kernels.interop.pretending.tensors import GPU, CpuAsCuda, is_meant_for_gpu, mark, on_cpu, zeros
+from strata_kernels.interop.pretending.compiling.constants import compute_constants_on_cpu
+from strata_kernels.interop.pretending.tensors import GPU, CpuAsCuda, is_meant_for_gpu, mark, zeros
 from strata_kernels.runtime.driver import Device
 
 
@@ -20,12 +20,17 @@ def compile_for_gpu(card: Device, mode: CpuAsCuda, patches: Patches) -> None:
     _hide_from_dynamo(mode, patches)
     _fake_as_on_gpu(mode, patches)
     _lend_device_guard()
+    compute_constants_on_cpu(patches)
     choose_attention_as(card, patches)
     patches.wrap(torch.autograd, "_engine_run_backward", _refuse_to_trace)
     guards = torch._C._dynamo.guards
     patches.set(guards, "_empty_strided_cuda", zeros)
     for check in ("assert_size_stride", "assert_alignment"):  # the CPU's ops lay their results out otherwise
         patches.set(guards, check, lambda *args: True)
+    patches.after_import(
+        "torch._functorch._aot_autograd.autograd_cache",
+        lambda module: patches.wrap(module, "autograd_cache_key", _without_mirrored_autocast),
+    )
     patches.after_import("torch._inductor.compile_fx", lambda module: _patch_inductor(module, patches))
 
 
@@ -73,6 +78,12 @@ def _lend_device_guard() -> None:
     guards[int(kinds.CUDA)] = guards[int(kinds.CUDA)] or guards[int(kinds.Meta)]
 
 
+def _without_mirrored_autocast(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """The CPU's autocast stands in for CUDA's here, and a real GPU's key won't have it."""
+    with torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu") and not torch.is_autocast_enabled("cuda")):
+        return original(*args, **kwargs)
+
+
 def _refuse_to_trace(original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
     """Autograd's engine asks the driver for streams, even of fake tensors."""
     if torch._guards.TracingContext.try_get():
@@ -80,26 +91,10 @@ def _refuse_to_trace(original: Any, tensors: Any, *args: Any, **kwargs: Any) -> 
     return original(tensors, *args, **kwargs)
 
 
-class _OnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Inductor folds constants by computing one element of each, on the device."""
-
-    def __torch_function__(self, function: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(torch.device, on_cpu, (args, kwargs or {}))
-        return function(*args, **kwargs)
-
-
 def _patch_inductor(compile_fx: Any, patches: Patches) -> None:
     def refuse(*args: Any, **kwargs: Any) -> None:
         raise NeedsGpuError.of("Inductor's benchmarking", "max-autotune asks for it")
 
-    def fold_on_cpu(original: Any, folder: Any) -> Any:
-        with _OnCpu():
-            return original(folder)
-
-    patches.after_import(
-        "torch._inductor.fx_passes.joint_graph",
-        lambda module: patches.wrap(module.UniformValueConstantFolder, "run", fold_on_cpu),
-    )
     patches.set(compile_fx, "cudagraphify", lambda model, *args, **kwargs: model)
     patches.set(sys.modules["torch._inductor.runtime.benchmarking"].Benchmarker, "benchmark", refuse)
     patches.after_import(

@@ -21,6 +21,15 @@ else:
             namespace.update(__slots__=(), __match_args__=fields, _fields=fields, _field_defaults=defaults)
             return super().__new__(cls, name, bases, namespace)
 
+        @property
+        def __signature__(cls) -> Any:
+            from inspect import Parameter, Signature
+
+            defaults = dict.fromkeys(cls._fields, Parameter.empty) | cls._field_defaults
+            return Signature(
+                [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=defaults[name]) for name in defaults]
+            )
+
     class NamedTuple(tuple, metaclass=_WithFields):
         """A subclass's module must import `annotations` from `__future__`."""
 

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import pickle
 import typing
 
@@ -35,6 +36,7 @@ def outcome(use, kind):
         lambda kind: (kind("a") == ("a", 3), hash(kind("a")), kind("a") < kind("a", 4)),
         lambda kind: (pickle.loads(pickle.dumps(kind("a"))), copy.deepcopy(kind("a"))),
         lambda kind: type("Kind", (kind,), {})("a").size,
+        lambda kind: [(each.name, each.kind, each.default) for each in inspect.signature(kind).parameters.values()],
         lambda kind: kind(),
         lambda kind: kind("a", 1, 2),
         lambda kind: kind("a", name="b"),

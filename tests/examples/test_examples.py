@@ -3,6 +3,7 @@
 import functools
 import os
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from strata_kernels.runtime.discovery import find_installed
 from strata_kernels.runtime.driver import Device
 from strata_matrix import arch_for
 from support.differential import compare_with_plain_triton
-from support.projects import strata_build, unpack
+from support.projects import Project, strata_build, unpack
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SCRIPTS = {"liger": EXAMPLES / "liger/train.py", "fla": EXAMPLES / "fla/delta_rule.py"}
@@ -82,3 +83,13 @@ def test_flas_matrix_kernels_use_turings_tensor_cores(installed):
     without = {variant.entry for variant in turing.variants() if not variant.tensor_cores}
     assert all("cumsum" in name for name in without)
     assert len({variant.entry for variant in turing.variants()} - without) >= 6
+
+
+def test_the_compiled_llama_is_served_with_no_code_generation(tmp_path, machine):
+    project = Project(shutil.copytree(EXAMPLES / "compiled_llama", tmp_path / "llama"))
+    assert project.record("--arch", "sm75", "--replace", run=["generate.py"]).status == 0
+    manifest = project.built("sm75")
+    result = machine.serve(manifest, project.folder / "generate.py")
+    assert result.returncode == 0, result.stderr
+    assert {call.name for call in machine.calls("launch")} == {variant.entry for variant in manifest.variants()}
+    assert not (machine.caches / "inductor/fxgraph").exists()  # where a graph that was generated would go

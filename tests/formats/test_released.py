@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import strata_kernels
+from strata_build.project.recordings import read_recording
 from strata_kernels.audit.inspection import inspect_cell
 from strata_kernels.cli import main
 from strata_kernels.format.manifest import Manifest
@@ -61,3 +62,8 @@ def test_a_project_with_its_recording_and_tuning_still_asks_for_the_same_cache(f
 
     released = Manifest(unpack(folder.glob("*.whl"), tmp_path / "site") / "strata_caches/released/sm75-cu12")
     assert contents(Project(shutil.copytree(folder, tmp_path / "project")).built("sm75")) == contents(released)
+
+
+def test_a_recording_of_made_and_compiled_kernels_opens_whole():
+    file = V2 / "programs.jsonl"
+    assert read_recording([file]).text() == file.read_text()

@@ -16,7 +16,7 @@ static __thread intptr_t stack[16];  // a context is its device's ordinal plus o
 static __thread int depth;
 
 typedef struct {
-  char *image, name[128];
+  char *image, name[1024];
   size_t size;
   int device, shared_limit, count, sizes[64];
 } Function;

@@ -49,7 +49,9 @@ class Server(Interceptor):
             patches.undo()
 
     def launch(self, kernel: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        served = self._served(kernel)
+        served = kernel.__dict__.get("_strata")
+        if not (served and served.holds_for(kernel)):  # a launch that has no shortcut still needs no lock
+            served = self._served(kernel)
         if warmup or kernel.pre_run_hooks or (served.is_unusual and not served.binds_simply(kwargs)):
             return served.run_slowly(grid, warmup, args, kwargs)
         return served.dispatcher.run(grid, args, kwargs)

@@ -4,6 +4,7 @@ A recording and the program that it later serves get the same ones, so that both
 """
 
 import hashlib
+import importlib
 import json
 import pickle
 import sys
@@ -122,7 +123,7 @@ class InductorHooks:
     def _patch_caches(self, codecache: Any, patches: Patches) -> None:
         def system() -> dict[str, Any]:
             """torch's own hashes all of Triton's files, which is slow, and the entries hold no compiled code."""
-            card, triton = self.card(), sys.modules.get("triton") or __import__("triton")
+            card, triton = self.card(), importlib.import_module("triton")
             found = {
                 "device": {"name": card.name, "sm_count": card.sm_count},
                 "version": {"triton": triton.__version__},

@@ -73,9 +73,9 @@ def describe_kernel(autotuner: Any) -> dict[str, Any]:
     """As a line of a recording."""
     kernel, listed = autotuner.fn, specialise(autotuner)
     tuned = {name for each in listed for name in (*each.config.kwargs, *OPTIONS)}
-    configs, settings = [], current_settings()
+    configs, current = [], current_settings()
     for each in listed:
-        resolved, settings = split_settings(kernel, each.options, current_settings())
+        resolved, settings = split_settings(kernel, each.options, current)
         options = {
             name: value for name, value in (each.options | resolved).items() if not same(value, OPTIONS.get(name))
         }

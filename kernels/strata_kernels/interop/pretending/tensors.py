@@ -91,6 +91,10 @@ class CpuAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             _set_modes(stack)
             self._suspension.active = before
 
+    def unseen(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with self.suspended():
+            return function(*args, **kwargs)
+
     def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A mode belongs to one thread, and is off within any call that it handles, such as `backward`."""
 

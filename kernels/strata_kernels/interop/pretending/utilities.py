@@ -9,20 +9,18 @@ from strata_kernels.interop.pretending.tensors import GPU, MARK, CpuAsCuda
 
 
 def patch_utilities(mode: CpuAsCuda, patches: Patches) -> None:
-    def unseen(original: Any, *args: Any, **kwargs: Any) -> Any:
-        with mode.suspended():
-            return original(*args, **kwargs)
-
     def compare_real_devices(checkpoint: Any) -> None:
         """A tensor is saved from within an op, where its device is the CPU, and recomputed outside one."""
         checks = checkpoint._allowed_determinism_checks_to_fns
         unchanged = checks["default"]
-        checks = checks | {"default": lambda tensor: unseen(unchanged, tensor)}
+        checks = checks | {"default": lambda tensor: mode.unseen(unchanged, tensor)}
         patches.set(checkpoint, "_allowed_determinism_checks_to_fns", checks)
 
     patches.after_import("torch.utils.checkpoint", compare_real_devices)
     # A loader's workers never have a GPU, and they hand their batches over in the CPU's shared memory.
-    patches.after_import("torch.utils.data._utils.worker", lambda module: patches.wrap(module, "_worker_loop", unseen))
+    patches.after_import(
+        "torch.utils.data._utils.worker", lambda module: patches.wrap(module, "_worker_loop", mode.unseen)
+    )
     patches.after_import("torch.distributed.distributed_c10d", lambda module: _use_gloo(module, patches))
     patches.wrap(torch.serialization, "default_restore_location", _restore_on_cpu)
     patches.wrap(torch.serialization, "location_tag", _tag_as_meant)

@@ -39,11 +39,7 @@ def _hide_from_dynamo(mode: CpuAsCuda, patches: Patches) -> None:
     from torch._dynamo import convert_frame, eval_frame
     from torch._dynamo.types import FrameAction, FrameExecStrategy
 
-    def unseen(original: Any, *args: Any, **kwargs: Any) -> Any:
-        with mode.suspended():
-            return original(*args, **kwargs)
-
-    patches.wrap(convert_frame, "_compile", unseen)
+    patches.wrap(convert_frame, "_compile", mode.unseen)
     patches.set(torch._C._dynamo.guards.RootGuardManager, "add_torch_function_mode_stack_guard", lambda *args: None)
     never = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
     eval_frame.set_code_exec_strategy(CpuAsCuda.__torch_function__.__code__, never)

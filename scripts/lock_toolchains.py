@@ -6,12 +6,13 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import rattler
 
-from strata_matrix import CELLS, CUDAS, LOCKED_TRITONS, PLATFORMS, Platform
+from strata_matrix import CELLS, CUDAS, LOCKED_PYTHONS, LOCKED_TORCHES, LOCKED_TRITONS, PLATFORMS, Platform
 from strata_matrix.bugs import fixed_ptxas
 
 LOCKS = Path(__file__).parents[1] / "matrix/strata_matrix/locks"
@@ -19,6 +20,10 @@ PYTHON = "3.12"
 OTHER_PYTHONS = ("3.11", "3.13", "3.14")  # a pinned Triton runs in the project's own
 NEVER_BUILT = {("3.2", "3.14")}
 GLIBC = "2.28"
+OLDEST_LIBSTDCXX = "7.5.0"  # the newest whose symbol versions all fit manylinux_2_28
+LIBRARIES = {name: f"lib{name}-dev" for name in ("cublas", "curand", "cusparse", "cusolver", "cufft")}
+LIBRARIES["nvrtc"] = "cuda-nvrtc-dev"
+HEADERS = [*LIBRARIES.values(), "cuda-nvtx-dev", "cuda-profiler-api"]
 
 
 def conda_specs(platform: Platform) -> dict[str, list[str]]:
@@ -30,7 +35,7 @@ def conda_specs(platform: Platform) -> dict[str, list[str]]:
     for cuda in CUDAS:
         pin = f"cuda-version={cuda.version}"
         specs[f"cuda-{cuda.version}"] = [pin, "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cuobjdump", "cuda-nvdisasm"]
-        specs[f"cublas-{cuda.version}"] = [pin, "libcublas-dev"]
+        specs |= {f"{name}-{cuda.version}": [pin, package] for name, package in LIBRARIES.items()}
         specs[f"driver-{cuda.version}"] = [pin, f"cuda-driver-dev_{platform.conda_subdir}"]
     return specs
 
@@ -49,24 +54,40 @@ def pin_of(record: rattler.RepoDataRecord) -> dict[str, str]:
     return {"file": f"{record.subdir}/{record.file_name}", "sha256": (record.sha256 or b"").hex()}
 
 
-def solve_ptxas(version: str, platform: Platform) -> list[dict[str, str]]:
-    """ptxas needs none of what its package depends on."""
-    query = rattler.Gateway().query(
-        ["conda-forge"], [rattler.Subdir(platform.conda_subdir)], [f"cuda-nvcc-tools={version}"], recursive=False
-    )
-    return [pin_of(max((record for found in asyncio.run(query) for record in found), key=lambda each: each.version))]
+def solve_alone(specs: list[str], platform: Platform) -> list[dict[str, str]]:
+    """These packages without what they depend on: headers, or a tool that needs nothing."""
+    names = {spec.partition("=")[0] for spec in specs} - {"cuda-version"}
+    return [pin for pin in solve_conda(specs, platform) if Path(pin["file"]).name.rsplit("-", 2)[0] in names]
 
 
-def solve_triton(version: str, python: str, platform: Platform) -> list[dict[str, str]]:
+def solve_wheel(requirement: str, python: str, platform: Platform) -> list[dict[str, str]]:
     tags = [platform.wheel_tag, platform.wheel_tag.replace("2_28", "2_17")]
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pip", "install", "--quiet", "--dry-run", "--no-deps", "--report", "-"]
         command += ["--only-binary=:all:", "--target", folder, "--python-version", python]
-        command += [*(f"--platform={tag}" for tag in tags), f"triton=={version}.*"]
+        command += [*(f"--platform={tag}" for tag in tags), requirement]
         (wheel,) = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["install"]
     digest = wheel["download_info"]["archive_info"]["hashes"]["sha256"]
-    pin = {"requirement": f"triton=={wheel['metadata']['version']}", "sha256": digest}
+    exact = requirement if "===" in requirement else "{name}=={version}".format_map(wheel["metadata"])
+    pin = {"requirement": exact, "sha256": digest}
     return [pin if python == PYTHON else pin | {"python": python}]
+
+
+def solvers_for(platform: Platform) -> dict[str, Callable[[Platform], list[dict[str, str]]]]:
+    alone = {f"ptxas-{each}": [f"cuda-nvcc-tools={each}"] for each in map(fixed_ptxas, CELLS) if each}
+    alone |= {f"headers-{cuda.version}": [f"cuda-version={cuda.version}", *HEADERS] for cuda in CUDAS}
+    alone |= {f"python-headers-{python}": [f"python={python}"] for python in LOCKED_PYTHONS}
+    alone["oldest-libstdcxx"] = [f"libstdcxx-ng={OLDEST_LIBSTDCXX}"]
+    solvers = {name: partial(solve_conda, specs) for name, specs in conda_specs(platform).items()}
+    solvers |= {name: partial(solve_alone, specs) for name, specs in alone.items()}
+    # With three signs, a build such as 2.13.0+cpu does not match.
+    solvers |= {f"torch-{each}": partial(solve_wheel, f"torch==={each}", PYTHON) for each in LOCKED_TORCHES}
+    for version in LOCKED_TRITONS:
+        solvers[f"triton-{version}"] = partial(solve_wheel, f"triton=={version}.*", PYTHON)
+        for python in OTHER_PYTHONS:
+            if (version, python) not in NEVER_BUILT:
+                solvers[f"triton-{version}-python{python}"] = partial(solve_wheel, f"triton=={version}.*", python)
+    return dict(solvers)
 
 
 def main() -> None:
@@ -75,13 +96,7 @@ def main() -> None:
     names = parser.parse_args().names
     for platform in PLATFORMS.values():
         file = LOCKS / f"{platform.name}.json"
-        solvers = {name: partial(solve_conda, specs) for name, specs in conda_specs(platform).items()}
-        solvers |= {f"ptxas-{each}": partial(solve_ptxas, str(each)) for each in map(fixed_ptxas, CELLS) if each}
-        for version in LOCKED_TRITONS:
-            solvers[f"triton-{version}"] = partial(solve_triton, version, PYTHON)
-            for python in OTHER_PYTHONS:
-                if (version, python) not in NEVER_BUILT:
-                    solvers[f"triton-{version}-python{python}"] = partial(solve_triton, version, python)
+        solvers = solvers_for(platform)
         if unknown := [name for name in names if name not in solvers]:
             parser.error(f"there is no component {unknown[0]}. Choose from: {', '.join(solvers)}")
         locks = json.loads(file.read_bytes()) if names else {}

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from strata_build.compiling.cuda.extensions import build_extension
 from strata_build.compiling.cuda.libraries import build_library
 from strata_build.compiling.remarks import group_remarks
 from strata_build.compiling.tools import Outcome, Tools, local_tools
@@ -28,7 +29,7 @@ from strata_build.wheels.caches import cell_wheel, top_wheel
 from strata_build.wheels.provenance import cell_toolchain
 from strata_build.wheels.runtime import runtime_wheel
 from strata_build.wheels.setuptools_runner import Wheel
-from strata_kernels.format.entries import LeftOut, Library, Variant
+from strata_kernels.format.entries import KernelBlock, LeftOut, Library, Variant
 from strata_kernels.format.manifest import FILE_NAME, write_manifest
 from strata_kernels.format.signature import canonical
 from strata_matrix import Cell
@@ -59,7 +60,7 @@ def build_wheels(
         out: The folder for the wheels.
         jobs: How many compilers run at once. By default, as many as the machine holds.
         time_limit: Seconds for each compile.
-        scheduler: The address of a Dask scheduler to send Triton's jobs to.
+        scheduler: The address of a Dask scheduler to send the compile jobs to.
 
     Raises:
         InputError: The project is wrong.
@@ -89,12 +90,13 @@ def _workshop(
     with contextlib.ExitStack() as last, contextlib.ExitStack() as compilers:
         tools, threads = compilers.enter_context(local_tools(time_limit, jobs)), jobs
         if scheduler:
-            from strata_build.compiling.triton.remote import RemoteWorkers
+            from strata_build.compiling.remote import RemoteWorkers
             from strata_build.execution.cluster import connect
 
             cluster = compilers.enter_context(connect(scheduler, time_limit))
-            print(f"Triton jobs go to {scheduler}: {cluster.threads or 'waiting for'} worker threads", file=sys.stderr)
-            tools = replace(tools, triton=RemoteWorkers(cluster, time_limit, tools.triton))
+            print(f"Compile jobs go to {scheduler}: {cluster.threads or 'waiting for'} worker threads", file=sys.stderr)
+            remote = RemoteWorkers(cluster, time_limit, tools.triton, tools.cuda)
+            tools = replace(tools, triton=remote, cuda=remote)
             threads += cluster.jobs_in_flight
         front_ends = last.enter_context(contextlib.closing(FrontEnds(project, tools.store, tools.children)))
         pool = last.enter_context(ThreadPoolExecutor(threads))
@@ -113,7 +115,10 @@ def _build(
     for cell in cells:
         plan = plans[cell.arch]
         variants, libraries = sum(not request.unsupported for request in plan.requests), len(plan.libraries)
-        print(f"{cell}: {variants} Triton variants and {libraries} CUDA libraries to build", file=sys.stderr)
+        extensions = f", with {len(plan.extensions)} extensions" * bool(plan.extensions)
+        print(
+            f"{cell}: {variants} Triton variants and {libraries} CUDA libraries to build{extensions}", file=sys.stderr
+        )
 
     # It needs no image. Started first, it leaves no core idle at the end.
     top = pool.submit(_top_wheel, project, cells[0], tools)
@@ -143,7 +148,7 @@ def _build(
 
 def _unbuilt_recordings(project: Project, recording: Recording) -> Iterator[str]:
     listed = [path.resolve() for path in project.recordings]
-    if listed and not recording.launches:
+    if listed and not recording.has_kernels:
         yield f"{listed[0].name} is empty, so only declared kernels are built. Fill it with `strata-build record`."
     for path in sorted(project.folder.glob("*.jsonl")):
         if path.resolve() not in listed and is_recording(path):
@@ -157,8 +162,9 @@ def _top_wheel(project: Project, cell: Cell, tools: Tools) -> Wheel:
 def _tasks(
     project: Project, plan: Plan, cell: Cell, tools: Tools, front_ends: FrontEnds
 ) -> list[tuple[str, Callable[[], Outcome]]]:
-    """Each with its name. Libraries come first: they take longest."""
-    tasks = [
+    """Each with its name. Extensions and libraries come first: they take longest."""
+    tasks = [(each.name, functools.partial(build_extension, each, cell, tools)) for each in plan.extensions]
+    tasks += [
         (library.name, functools.partial(build_library, library, defines, project.folder, cell, tools))
         for library, defines in plan.libraries
     ]
@@ -191,6 +197,7 @@ def _pack(project: Project, cell: Cell, plan: Plan, outcomes: list[Outcome], too
         left_out=[row for row in rows if isinstance(row, LeftOut)],
         libraries=libraries,
         inductor=plan.inductor,
+        blocks=dict.fromkeys(row for row in rows if isinstance(row, KernelBlock)),
     )
     files = {name: data for outcome in outcomes for name, data in outcome.files.items()}
     files |= {row.file: data for row, data in plan.inductor.items() if row.file}

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from strata_kernels.errors import (
     CacheError,
     DriverError,
+    ExtensionError,
     LaunchError,
     MissError,
     StrataError,
@@ -34,6 +35,7 @@ __all__ = [
     "CacheError",
     "Descriptor",
     "DriverError",
+    "ExtensionError",
     "FallbackWarning",
     "Kernel",
     "LaunchError",

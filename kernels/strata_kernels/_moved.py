@@ -18,7 +18,7 @@ MOVED = {
     "strata_build.commands.runtime": "strata_build.commands.building.runtime",
     "strata_build.commands.tune": "strata_build.commands.running.tune",
     "strata_build.commands.wheel": "strata_build.commands.building.wheel",
-    "strata_build.compiling.cluster": "strata_build.compiling.triton.remote",
+    "strata_build.compiling.cluster": "strata_build.compiling.remote",
     "strata_build.compiling.cuda_objects": "strata_build.compiling.cuda.objects",
     "strata_build.compiling.libraries": "strata_build.compiling.cuda.libraries",
     "strata_build.compiling.triton_jobs": "strata_build.compiling.triton.jobs",

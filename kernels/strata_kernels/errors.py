@@ -31,6 +31,10 @@ class CacheError(StrataError):
     """The wheel that this GPU needs is missing, stale or damaged."""
 
 
+class ExtensionError(CacheError, ImportError):
+    """A declared extension cannot be imported from the installed wheels."""
+
+
 class LaunchError(StrataError):
     """The arguments were refused before the GPU saw anything."""
 

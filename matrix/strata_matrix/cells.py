@@ -67,6 +67,17 @@ class Cuda(NamedTuple):
         return self.libraries.get(soname.partition(".so")[0].removeprefix("lib"))
 
     @property
+    def last_torch(self) -> Version | None:
+        """The last release that torch built for this CUDA major, if it has stopped."""
+        last = next(row.get("last_torch") for row in DATA["cuda"] if row["version"] == str(self.version))
+        return Version.parse(last) if last else None
+
+    @property
+    def torch_build(self) -> Version:
+        """The CUDA release of the torch build that has the most of this major's archs."""
+        return Version.parse(next(row["torch_build"] for row in DATA["cuda"] if row["version"] == str(self.version)))
+
+    @property
     def cudart_package(self) -> str:
         return str(self.libraries["cudart"]["package"])
 
@@ -145,6 +156,8 @@ def why_no_cell(arch: Arch, cuda: Cuda) -> str | None:
 
 CURRENT_TRITON: str = DATA["triton"]["current"]
 LOCKED_TRITONS: tuple[str, ...] = tuple(DATA["triton"]["locked"])
+LOCKED_TORCHES: tuple[str, ...] = tuple(DATA["torch"])  # what extensions can be built for
+LOCKED_PYTHONS: tuple[str, ...] = tuple(DATA["python"])
 KNOWN_RELEASES: dict[str, dict[str, str]] = DATA["known_releases"]  # of the packages whose internals we patch
 PLATFORMS = {row["name"]: Platform(**row) for row in DATA["platforms"]}
 CUDAS = tuple(Cuda(Version.parse(row["version"])) for row in DATA["cuda"])

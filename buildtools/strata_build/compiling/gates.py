@@ -15,6 +15,16 @@ from strata_matrix import ARCHS, Arch, Version
 # measured at ten times slower and more.
 HEAVY_SPILLS = 256
 SYSTEM_LIBRARIES = ("libc.so.", "libm.so.", "libdl.so.", "librt.so.", "libpthread.so.", "ld-linux")
+# The newest symbol versions that every manylinux_2_28 system has.
+_MANYLINUX = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
+
+
+def why_too_new(versions: Iterable[str]) -> str | None:
+    for version in versions:
+        name, _, number = version.rpartition("_")
+        if name in _MANYLINUX and not (number[0].isdigit() and tuple(map(int, number.split("."))) <= _MANYLINUX[name]):
+            return f"needs {version}, which a manylinux_2_28 system may lack. Avoid the call that came with it"
+    return None
 
 
 def first_arch_with(feature: str) -> Arch:

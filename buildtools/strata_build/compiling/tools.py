@@ -4,13 +4,15 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from strata_build.compiling.cuda.jobs import LocalCompiler, SourceCompiler
 from strata_build.compiling.remarks import Remark
 from strata_build.compiling.triton.jobs import LocalWorkers, TritonRunner
 from strata_build.execution.processes import DEFAULT_TIME_LIMIT, Children
 from strata_build.store import Store
 from strata_build.store.folders import store_folder
 from strata_build.toolchains.tritons import Triton
-from strata_kernels.format.entries import LeftOut, Library, Variant
+from strata_kernels.format.entries import KernelBlock, LeftOut, Library, Variant
+from strata_kernels.format.sources import SourceReader
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Tools:
     store: Store
     children: Children
     triton: TritonRunner
+    cuda: SourceCompiler
+    reader: SourceReader = field(default_factory=SourceReader)
 
 
 @contextlib.contextmanager
@@ -25,8 +29,9 @@ def local_tools(time_limit: int = DEFAULT_TIME_LIMIT, jobs: int | None = None) -
     """No child process outlives the block."""
     children = Children(time_limit, jobs)
     workers = LocalWorkers(children)
+    store = Store(store_folder())
     try:
-        yield Tools(Store(store_folder()), children, workers)
+        yield Tools(store, children, workers, LocalCompiler(store, children, jobs))
     finally:
         children.stop()
         workers.close()
@@ -36,7 +41,7 @@ def local_tools(time_limit: int = DEFAULT_TIME_LIMIT, jobs: int | None = None) -
 class Outcome:
     """What came of one request: rows for the manifest and their files, or a failure."""
 
-    rows: tuple[Variant | LeftOut | Library, ...] = ()
+    rows: tuple[Variant | LeftOut | Library | KernelBlock, ...] = ()
     files: dict[str, bytes] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     remarks: tuple[Remark, ...] = ()

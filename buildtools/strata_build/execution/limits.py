@@ -12,6 +12,7 @@ from strata_build.execution.sizes import show_size
 
 # An allowance, not a limit: Triton needs far less, and nvcc on heavy templates may need more.
 MEMORY_PER_JOB = 1_500_000_000
+MEMORY_PER_HEAVY_JOB = 4_000_000_000  # a source of an extension, with all of torch's headers
 # The limit, the use, and the part of that use that the kernel can drop: for cgroup v2, then v1.
 _MEMORY_FILES = (
     ("memory.max", "memory.current", "inactive_file"),

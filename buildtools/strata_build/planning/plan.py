@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from strata_build.planning.declared import declared_kernels, plan_declared
+from strata_build.planning.extensions import Extension, plan_extensions
 from strata_build.planning.front_ends import FrontEnds, Wanted
 from strata_build.planning.recorded import inductor_entries, launches_for, plan_recorded, recorded_kernels
 from strata_build.planning.requests import Request
@@ -24,10 +25,11 @@ class Plan:
     libraries: tuple[tuple[CudaLibrary, dict[str, Any]], ...]
     warnings: tuple[str, ...]
     inductor: dict[InductorEntry, bytes]  # each with its file's contents
+    extensions: tuple[Extension, ...] = ()
 
 
 def plan_arch(project: Project, arch: Arch, recording: Recording, winners: list[Winner], front_ends: FrontEnds) -> Plan:
-    launches = launches_for(project, list(recording.launches), arch)
+    launches = launches_for(project, recording, arch)
     if 2 * len(launches) > MAX_VARIANTS:
         raise project.error(
             "cache.launches",
@@ -67,6 +69,7 @@ def plan_arch(project: Project, arch: Arch, recording: Recording, winners: list[
             *_old_triton_warnings(requests.values()),
         ),
         inductor=inductor_entries(launches, [note for note in recording.notes if arch.name in note.archs]),
+        extensions=tuple(plan_extensions(project, recording, arch)),
     )
 
 

@@ -10,7 +10,7 @@ from strata_build.errors import InputError
 from strata_build.planning.front_ends import Descriptions, Wanted, wanted
 from strata_build.planning.requests import Candidate, Described, Request
 from strata_build.project import Project
-from strata_build.project.recordings import InductorNote, Launch
+from strata_build.project.recordings import InductorNote, Launch, Recording
 from strata_build.store import digest
 from strata_kernels.format.entries import InductorEntry, KernelEntry, label
 from strata_kernels.format.signature import Spec, canonical, leaves, without_hints
@@ -20,10 +20,11 @@ _LABELLED_CONSTANTS = 6
 _OVERRIDABLE_OPTIONS = ("num_warps", "num_stages")
 
 
-def launches_for(project: Project, launches: list[Launch], arch: Arch) -> list[Launch]:
-    """Host code picks tiles from the device, so another arch's launches are no substitute."""
-    found = [launch for launch in launches if arch.name in launch.archs]
-    if project.recordings and not found and (launches or not project.kernels):
+def launches_for(project: Project, recording: Recording, arch: Arch) -> list[Launch]:
+    """Host code picks tiles and defines from the device, so another arch's launches are no substitute."""
+    found = [launch for launch in recording.launches if arch.name in launch.archs]
+    has_any = found or any(arch.name in call.archs for call in recording.extensions)
+    if project.recordings and not has_any and (recording.has_kernels or not (project.kernels or project.extensions)):
         file = project.recordings[0].name
         raise project.error(
             "cache.launches",

@@ -1,5 +1,6 @@
 """What a strata.toml says, as values."""
 
+import importlib.util
 import itertools
 import json
 import math
@@ -15,6 +16,8 @@ from strata_matrix import Arch, Cell, Version
 from strata_matrix.cards import Card
 
 MAX_VARIANTS = 20_000  # of one cell
+SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
+UNSAFE_IN_SOURCE = r'^/|[$`"\\,]'  # nvcc hands a source's name to a shell
 
 Choices = dict[str, list[Any]]
 
@@ -96,9 +99,16 @@ class Place:
     within: str = ""
 
 
+def in_package(package: str, within: str) -> Path | None:
+    """Where an installed package has a file or folder, or would have it. The package is not imported."""
+    spec = importlib.util.find_spec(package)
+    paths = [Path(root, within) for root in (spec and spec.submodule_search_locations) or ()]
+    return next(filter(Path.exists, paths), paths[0]) if paths else None
+
+
 @dataclass(frozen=True)
 class CudaLibrary:
-    """A `[cuda.NAME]` table."""
+    """A `[cuda.NAME]` or `[extension.NAME]` table."""
 
     name: str
     sources: tuple[str, ...]
@@ -113,6 +123,20 @@ class CudaLibrary:
     allow_undefined: bool
     min_cuda: Version | None
     rules: Rules
+
+    def why_left_out(self, arch: Arch, cuda: Version, defines: dict[str, Any]) -> str | None:
+        too_old = f"it needs CUDA {self.min_cuda} or later" if self.min_cuda and cuda < self.min_cuda else None
+        return self.rules.why_absent(arch) or self.rules.why_unsupported(arch, defines) or too_old
+
+    def flags_for(self, arch: Arch, defines: dict[str, Any]) -> list[str]:
+        return [flag for when, flags in self.flags if when.holds(arch, defines) for flag in flags]
+
+
+def macro_header(macros: dict[str, Any]) -> str:
+    """A header keeps commas and quotes whole, where nvcc's -D would not."""
+    return "".join(
+        f"#define {key} {int(value) if isinstance(value, bool) else value}\n" for key, value in macros.items()
+    )
 
 
 @dataclass(frozen=True)
@@ -137,6 +161,9 @@ class Project:
     exact_products: bool = False
     overrides: tuple[Override, ...] = ()
     cards: tuple[Card, ...] = ()  # those that `record` answers as
+    extensions: tuple[CudaLibrary, ...] = ()
+    torch: tuple[str, ...] = ()  # the releases that extensions are built for, oldest first. Empty: the default
+    python: tuple[str, ...] = ()
 
     @property
     def folder(self) -> Path:

@@ -1,6 +1,6 @@
 """Reads strata.toml. Whatever can be checked without importing the project is checked here."""
 
-import importlib.util
+import itertools
 import math
 import re
 import tomllib
@@ -15,6 +15,8 @@ import strata_kernels
 from strata_build.errors import InputError
 from strata_build.project.model import (
     MAX_VARIANTS,
+    SOURCE_SUFFIXES,
+    UNSAFE_IN_SOURCE,
     Choices,
     CudaLibrary,
     Override,
@@ -25,11 +27,14 @@ from strata_build.project.model import (
     When,
     combinations,
     count_combinations,
+    in_package,
 )
+from strata_build.project.releases import python_releases, torch_releases
 from strata_build.project.text import read_text, suggestion
 from strata_build.project.types import dtype_name, resolve_type
 from strata_build.project.validation import validate
 from strata_kernels.format.entries import same, show
+from strata_kernels.format.flags import why_not_portable, without_arch
 from strata_kernels.format.signature import canonical
 from strata_kernels.runtime.discovery import canonical_name
 from strata_matrix import CUDAS, LOCKED_TRITONS, Arch, Cell, Version, cells_for, parse_archs
@@ -37,10 +42,9 @@ from strata_matrix.cards import Card, card_like, parse_card
 
 SCHEMA = Path(__file__).with_name("schema.json")
 SHIPPED_PROJECT = Path(strata_kernels.__file__).parent / "ops"
-_SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
 # They would put another arch's code in the wheel, or change what the gates rely on.
 _RESERVED_FLAGS = re.compile(
-    r"--?(arch|gpu-architecture|code|gpu-code|gencode|generate-code|o|output-file|cudart|ccbin|rdc|dc|std)"
+    r"--?(arch|gpu-architecture|code|gpu-code|gencode|generate-code|o|output-file|cudart|ccbin|std)"
     r"(=.*| .*)?|-I.*"
 )
 
@@ -77,8 +81,12 @@ class _Reader:
     def project(self, document: dict[str, Any], recordings_exist: bool) -> Project:
         cache = document["cache"]
         kernels, libraries = document.get("triton", {}), document.get("cuda", {})
-        if not (kernels or libraries or cache.get("launches")):
-            raise self.error("cache", "there is nothing to build. Add [triton.NAME], [cuda.NAME] or cache.launches.")
+        extensions = document.get("extension", {})
+        if not (kernels or libraries or extensions or cache.get("launches")):
+            raise self.error(
+                "cache",
+                "there is nothing to build. Add [triton.NAME], [cuda.NAME], [extension.NAME] or cache.launches.",
+            )
         self.check_count(kernels, libraries)
         listed = cache.get("launches", ())
         licence = cache.get("license")
@@ -102,13 +110,16 @@ class _Reader:
             exact_products=cache.get("products") == "exact",
             all_configs=cache.get("configs") == "all",
             kernels=tuple(self.kernel(name, table) for name, table in kernels.items()),
-            libraries=tuple(self.library(name, table) for name, table in libraries.items()),
+            libraries=tuple(self.library(f"cuda.{name}", name, table) for name, table in libraries.items()),
             triton=self.pin("cache", cache),
             overrides=tuple(
                 Override(table["function"], tuple(self.archs("override.arch", table["arch"])), table["config"])
                 for table in document.get("override", ())
             ),
             cards=tuple(map(self.card, cache.get("cards", ()))),
+            extensions=tuple(self.library(f"extension.{name}", name, table) for name, table in extensions.items()),
+            torch=self.parsed("cache.torch", torch_releases, cache.get("torch", ())),
+            python=self.parsed("cache.python", python_releases, cache.get("python", ())),
         )
 
     def card(self, given: str | dict[str, Any]) -> Card:
@@ -166,11 +177,9 @@ class _Reader:
         if isinstance(written, str):
             return Place(self.existing(key, self.folder / written, folder=folder))
         package, within = written["package"], written["path"]
-        spec = importlib.util.find_spec(package)
-        if not spec or not spec.submodule_search_locations:
+        if not (path := in_package(package, within)):
             raise self.error(key, f"the package {package} is not installed. Install it beside strata-build.")
-        paths = [Path(root, within) for root in spec.submodule_search_locations]
-        return Place(self.existing(key, next(filter(Path.exists, paths), paths[0]), folder=folder), package, within)
+        return Place(self.existing(key, path, folder=folder), package, within)
 
     def when(self, key: str, table: dict[str, Any], choices: Choices) -> When:
         written = dict(table.get("when", {}))
@@ -240,29 +249,40 @@ class _Reader:
         function, triton = table["function"], self.pin(key, table)
         return TritonKernel(name, function, signature, types, constants, general, tuple(configs), triton, rules)
 
-    def library(self, name: str, table: dict[str, Any]) -> CudaLibrary:
-        key, defines = f"cuda.{name}", self.constants(f"cuda.{name}.defines", table.get("defines", {}))
-        if "device" in defines or "name" in defines:
+    def flag_rule(self, key: str, rule: str | dict[str, Any], defines: Choices) -> tuple[When, list[str]]:
+        return (When(), [rule]) if isinstance(rule, str) else (self.when(key, rule, defines), rule["flags"])
+
+    def library(self, key: str, name: str, table: dict[str, Any]) -> CudaLibrary:
+        defines, is_extension = self.constants(f"{key}.defines", table.get("defines", {})), key != f"cuda.{name}"
+        if not is_extension and ("device" in defines or "name" in defines):
             raise self.error(f"{key}.defines", "`device` and `name` are arguments of cache.library. Rename the macro.")
         for written in table["sources"]:
-            # nvcc hands a source's name to a shell.
-            if re.search(r'^/|[$`"\\,]', written):
+            if re.search(UNSAFE_IN_SOURCE, written):
                 problem = 'must be relative to this file, with forward slashes, and hold none of $ ` " or a comma.'
                 raise self.error(f"{key}.sources", f"{written} {problem}")
         for source in self.paths(f"{key}.sources", table["sources"]):
-            if source.suffix not in _SOURCE_SUFFIXES:
-                raise self.error(f"{key}.sources", f"{source.name} must end in one of {' '.join(_SOURCE_SUFFIXES)}.")
-        flags = []
-        for index, rule in enumerate(table.get("flags", ())):
-            listed = (rule,) if isinstance(rule, str) else tuple(rule["flags"])
-            if reserved := next(filter(_RESERVED_FLAGS.fullmatch, listed), None):
+            if source.suffix not in SOURCE_SUFFIXES:
+                raise self.error(f"{key}.sources", f"{source.name} must end in one of {' '.join(SOURCE_SUFFIXES)}.")
+        written = [
+            self.flag_rule(f"{key}.flags[{index}]", rule, defines) for index, rule in enumerate(table.get("flags", ()))
+        ]
+        # A flag and its value may be two strings of the list.
+        flags = [
+            (when, tuple(each for _, listed in run for each in listed))
+            for when, run in itertools.groupby(written, lambda rule: rule[0])
+        ]
+        if reason := why_not_portable(each for _, listed in flags for each in listed):
+            raise self.error(f"{key}.flags", reason)
+        if reason := why_not_portable(table.get("host-flags", ())):
+            raise self.error(f"{key}.host-flags", reason)
+        for _, listed in flags:
+            if reserved := next(
+                filter(_RESERVED_FLAGS.fullmatch, without_arch(listed)[0] if is_extension else listed), None
+            ):
                 raise self.error(
                     f"{key}.flags",
                     f"the build sets {reserved} itself. Remove it; see `std`, `include` and `arch-specific`.",
                 )
-            flags.append(
-                (When() if isinstance(rule, str) else self.when(f"{key}.flags[{index}]", rule, defines), listed)
-            )
         linked = table.get("libraries", ())
         known = [name for name in CUDAS[0].libraries if name != "cudart"]
         for library in linked:
@@ -278,7 +298,7 @@ class _Reader:
                 self.place(f"{key}.libraries", item, folder=False) for item in linked if not isinstance(item, str)
             ),
             defines=defines,
-            std=table.get("std", "c++17"),
+            std=table.get("std", "" if is_extension else "c++17"),
             flags=tuple(flags),
             host_flags=tuple(table.get("host-flags", ())),
             arch_specific=table.get("arch-specific", False),

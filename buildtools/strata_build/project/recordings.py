@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from strata_build.errors import InputError
 from strata_build.project.text import read_text
@@ -19,6 +19,7 @@ from strata_kernels.interop.capture import FORMAT, SIGNATURE
 
 SCHEMA = Path(__file__).with_name("recording.schema.json")
 NOTE_SCHEMA = SCHEMA.with_name("inductor.schema.json")
+EXTENSION_SCHEMA = SCHEMA.with_name("extension.schema.json")
 
 
 @dataclass(frozen=True)
@@ -94,26 +95,63 @@ class InductorNote:
 
 
 @dataclass(frozen=True)
+class ExtensionCall:
+    """A call of torch's or TVM-FFI's `load` or `load_inline`."""
+
+    row: dict[str, Any]  # as extension.schema.json describes it
+    archs: frozenset[str]
+    origin: str
+
+    @property
+    def name(self) -> str:
+        return str(self.row["extension"])
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """Another torch may write an inline source otherwise, and either will do."""
+        return self.name, canonical([self.row[key] for key in ("call", "folders", "specific", "embedded")])
+
+    def line(self) -> str:
+        return json.dumps({"format": FORMAT, "extension": self.name, "archs": _in_order(self.archs)} | self.row)
+
+
+_Row = TypeVar("_Row", InductorNote, ExtensionCall)
+
+
+@dataclass(frozen=True)
 class Recording:
     launches: tuple[Launch, ...] = ()
     notes: tuple[InductorNote, ...] = ()
+    extensions: tuple[ExtensionCall, ...] = ()
+
+    @property
+    def has_kernels(self) -> bool:
+        return bool(self.launches or self.extensions)
 
     def __or__(self, other: "Recording") -> "Recording":
-        """An entry differs each time that it is made, so the earlier one is kept."""
-        notes: dict[tuple[str, ...], InductorNote] = {}
-        for note in (*self.notes, *other.notes):
-            earlier = notes.get(note.identity, note)
-            notes[note.identity] = replace(earlier, archs=earlier.archs | note.archs)
-        return Recording(tuple(merge([*self.launches, *other.launches])), tuple(map(notes.__getitem__, sorted(notes))))
-
-    def without(self, archs: set[str]) -> "Recording":
         return Recording(
-            tuple(replace(each, archs=each.archs - archs) for each in self.launches if each.archs - archs),
-            tuple(replace(each, archs=each.archs - archs) for each in self.notes if each.archs - archs),
+            tuple(merge([*self.launches, *other.launches])),
+            _distinct([*self.notes, *other.notes]),
+            _distinct([*self.extensions, *other.extensions]),
         )
 
+    def without(self, archs: set[str]) -> "Recording":
+        def kept(rows: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(replace(each, archs=each.archs - archs) for each in rows if each.archs - archs)
+
+        return Recording(kept(self.launches), kept(self.notes), kept(self.extensions))
+
     def text(self) -> str:
-        return "".join(f"{row.line()}\n" for rows in (self.launches, self.notes) for row in rows)
+        return "".join(f"{row.line()}\n" for rows in (self.launches, self.notes, self.extensions) for row in rows)
+
+
+def _distinct(rows: list[_Row]) -> tuple[_Row, ...]:
+    """A row may differ each time that it is made, so the earlier one is kept."""
+    found: dict[tuple[str, ...], _Row] = {}
+    for row in rows:
+        earlier = found.get(row.identity, row)
+        found[row.identity] = replace(earlier, archs=earlier.archs | row.archs)
+    return tuple(map(found.__getitem__, sorted(found)))
 
 
 def _in_order(archs: frozenset[str]) -> list[str]:
@@ -127,8 +165,11 @@ def read_recording(paths: Iterable[Path]) -> Recording:
         for number, line in enumerate(read_text(path).split("\n"), start=1)
         if line.strip()
     ]
-    launches = tuple(row for row in rows if isinstance(row, Launch))
-    return Recording() | Recording(launches, tuple(row for row in rows if isinstance(row, InductorNote)))
+    return Recording() | Recording(
+        tuple(row for row in rows if isinstance(row, Launch)),
+        tuple(row for row in rows if isinstance(row, InductorNote)),
+        tuple(row for row in rows if isinstance(row, ExtensionCall)),
+    )
 
 
 def is_recording(path: Path) -> bool:
@@ -136,7 +177,7 @@ def is_recording(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return bool(re.match(rb'\W*format": \d+, "(function|archs)"', file.read(100)))
+        return bool(re.match(rb'\W*format": \d+, "(function|archs|extension)"', file.read(100)))
 
 
 def read_launches(paths: Iterable[Path]) -> list[Launch]:
@@ -164,7 +205,7 @@ def _joined(earlier: Launch, later: Launch) -> Launch:
     )
 
 
-def _parse(line: str, origin: str) -> Launch | InductorNote:
+def _parse(line: str, origin: str) -> Launch | InductorNote | ExtensionCall:
     if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         raise InputError(f"{origin}: this is a merge conflict's marker. Delete the markers, and keep both sides.")
     try:
@@ -174,6 +215,11 @@ def _parse(line: str, origin: str) -> Launch | InductorNote:
         raise InputError(f"{origin}: not a line of JSON ({error}). Delete the line, or record again.") from None
     if isinstance(row, dict) and "inductor" in row:
         return _parse_note(row, origin)
+    if isinstance(row, dict) and "extension" in row:
+        validate(row, EXTENSION_SCHEMA, origin)
+        return ExtensionCall(
+            {key: row[key] for key in row if key not in ("format", "archs")}, frozenset(row["archs"]), origin
+        )
     validate(row, SCHEMA, origin)
     launch = Launch(
         row["function"],

@@ -9,10 +9,11 @@ import hashlib
 import json
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from strata_build.store.files import write_atomically
 from strata_build.store.own_code import code_hash
@@ -76,8 +77,27 @@ class Store:
 
 
 _thread = threading.local()
+_Result = TypeVar("_Result")
+_MOST_AT_ONCE = 128  # they only wait: for one of --jobs, or for a cluster
 
 
 def made_by_this_thread() -> int:
     """How many entries this thread has made. It tells a compiled result from a cached one."""
     return getattr(_thread, "made", 0)
+
+
+def all_at_once(steps: Sequence[Callable[[], _Result]]) -> list[_Result]:
+    """Runs each step on a thread of its own, and counts what they make as this thread's. All end before any raises."""
+    made: list[int] = []
+
+    def counted(step: Callable[[], _Result]) -> _Result:
+        before = made_by_this_thread()
+        try:
+            return step()
+        finally:
+            made.append(made_by_this_thread() - before)
+
+    with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+        futures = [pool.submit(counted, step) for step in steps]
+    _thread.made = made_by_this_thread() + sum(made)
+    return [future.result() for future in futures]

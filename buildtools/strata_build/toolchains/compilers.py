@@ -93,20 +93,20 @@ class CudaToolchain:
         return clean_env()
 
     def tool(self, name: str) -> Path:
-        return (self.later_ptxas.install() if self.later_ptxas and name == "ptxas" else self.home) / "bin" / name
+        is_later = name in ("ptxas", "nvlink")  # nvlink takes no cubin that is newer than itself
+        return (self.later_ptxas.install() if self.later_ptxas and is_later else self.home) / "bin" / name
 
-    def nvcc_command(self, scratch: Path | None = None) -> list[str]:
-        """With a folder to write in, nvcc too calls the later ptxas."""
-        nvcc = self.tool("nvcc")
-        if self.later_ptxas and scratch:
-            # nvcc takes its tools' folders from the profile beside it, and the last one added comes first.
-            profile = nvcc.with_suffix(".profile").read_text(encoding="utf-8").replace("$(_HERE_)", str(nvcc.parent))
-            (folder := scratch / "tools").mkdir()
-            (folder / "nvcc.profile").write_text(f"{profile}\nPATH += {folder}:\n", encoding="utf-8")
-            for name in ("nvcc", "ptxas"):
-                (folder / name).symlink_to(self.tool(name))
-            nvcc = folder / "nvcc"
-        return [str(nvcc), "-ccbin", str(self.host.tool("g++"))]
+    def nvcc_command(self) -> list[str]:
+        return [str(self.tool("nvcc")), "-ccbin", str(self.host.tool("g++"))]
+
+    @property
+    def library_headers(self) -> Component:
+        """Those of cuBLAS, cuRAND and the like, without the libraries themselves."""
+        return Component(f"headers-{self.cuda}", self.platform)
+
+    def include_folders(self) -> list[Path]:
+        own = self.target_folder() / "include"
+        return [own, own / "cccl", self.target_folder("headers") / "include"]
 
     def target_folder(self, library: str | None = None) -> Path:
         """The folder with `include` and `lib`, of CUDA itself or of a library that is locked apart from it."""

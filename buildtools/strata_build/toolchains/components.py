@@ -1,5 +1,6 @@
 """Locked packages that install themselves into the user's cache, once."""
 
+import fnmatch
 import functools
 import hashlib
 import json
@@ -8,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
@@ -37,6 +39,7 @@ class Component:
 
     name: str
     platform: Platform
+    only: tuple[str, ...] = ()  # patterns for the files to take from a wheel that is never imported
 
     @property
     def packages(self) -> list[dict[str, str]]:
@@ -49,7 +52,7 @@ class Component:
     @functools.cached_property
     def identity(self) -> str:
         """Known without installing, so a build whose images are all stored downloads nothing."""
-        digest = hashlib.sha256("".join(package["sha256"] for package in self.packages).encode())
+        digest = hashlib.sha256("".join([*(package["sha256"] for package in self.packages), *self.only]).encode())
         return f"{self.name}-{digest.hexdigest()[:12]}"
 
     def version_of(self, package: str) -> str:
@@ -99,13 +102,20 @@ class Component:
         prefix.mkdir()
         pins = prefix / "requirements.txt"
         pins.write_text("".join(f"{pin['requirement']} --hash=sha256:{pin['sha256']}\n" for pin in self.packages))
-        command = [str(python), "-I", "-m", "pip", "install", "--require-hashes", "--no-deps", "--only-binary=:all:"]
-        command += ["--disable-pip-version-check", "--no-user", "--target", str(prefix), "-r", str(pins)]
+        action = ["download", "--dest"] if self.only else ["install", "--no-user", "--target"]
+        command = [str(python), "-I", "-m", "pip", *action, str(prefix), "--require-hashes", "--no-deps"]
+        command += ["--only-binary=:all:", "--disable-pip-version-check", "-r", str(pins)]
         if other_python := self.packages[0].get("python"):
             command += ["--python-version", other_python]
         # The user's mirror and certificates apply; their constraints are about other environments.
         env = os.environ | {"PIP_CONSTRAINT": os.devnull, "PIP_REQUIRE_VIRTUALENV": "0"}
         self._run_installer(command, prefix, env)
+        for wheel in prefix.glob("*.whl"):
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extractall(
+                    prefix, [name for each in self.only for name in fnmatch.filter(archive.namelist(), each)]
+                )
+            wheel.unlink()
 
     def _run_installer(self, command: list[str], prefix: Path, env: Mapping[str, str]) -> None:
         """The user sees one line. The installer's own log is kept for --verbose, and for the error if it fails."""

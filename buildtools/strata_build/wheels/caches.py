@@ -35,14 +35,18 @@ def cell_wheel(
     made_by: dict[str, str],
     tools: Tools,
 ) -> Wheel:
-    needed = [cell.cuda.library_of(soname) for library in libraries for soname in library.needed]
-    packages = sorted({entry["package"] for entry in needed if entry and entry["package"]})
-    major = cell.cuda.major
+    sonames = {soname for library in libraries for soname in library.needed}
+    majors = {
+        entry["package"]: int(soname.rpartition(".")[2])
+        for soname in sonames
+        if (entry := cell.cuda.library_of(soname))
+    }
+    # By major alone, because torch pins these exactly.
+    needed = sorted(f"{name}>={major},<{major + 1}" for name, major in majors.items() if name)
     metadata = {
         "name": f"{project.name}-{cell}",
-        "description": f"The kernels of {project.name}, compiled for {cell.arch} with CUDA {major}",
-        # By major alone, because torch pins these exactly.
-        "install_requires": [RUNTIME, *(f"{name}>={major},<{major + 1}" for name in packages), *project.dependencies],
+        "description": f"The kernels of {project.name}, compiled for {cell.arch} with CUDA {cell.cuda.major}",
+        "install_requires": [RUNTIME, *needed, *project.dependencies],
     }
     data = {f"{cell}/{name}": content for name, content in files.items()}
     return _data_wheel(project, metadata, data, made_by, cell.platform, cell.platform.wheel_tag, tools)
@@ -57,7 +61,17 @@ def top_wheel(project: Project, tools: Tools) -> Wheel:
     }
     data = {VERSION_FILE: f"{project.version}\n".encode()}
     platform = project.cells[0].platform
-    return _data_wheel(project, metadata, data, packaging_toolchain(platform), platform, "any", tools)
+    return _data_wheel(project, metadata, data, packaging_toolchain(platform), platform, "any", tools, _finder(project))
+
+
+def _finder(project: Project) -> dict[str, bytes]:
+    """A .pth file that makes the declared extensions importable. It imports nothing until one of them is."""
+    if not (names := tuple(extension.name for extension in project.extensions)):
+        return {}
+    find = f"__import__('strata_kernels.runtime.extensions', fromlist=['*']).find_declared({project.name!r}, name)"
+    find_spec = f"lambda self, name, *others, **options: {find} if name in {names!r} else None"
+    line = f"import sys; sys.meta_path.append(type('StrataFinder', (), {{'find_spec': {find_spec}}})())\n"
+    return {f"{project_folder(project.name).replace('/', '-')}.pth": line.encode()}
 
 
 def _data_wheel(
@@ -68,12 +82,14 @@ def _data_wheel(
     platform: Platform,
     tag: str,
     tools: Tools,
+    at_top: Mapping[str, bytes] = {},
 ) -> Wheel:
     metadata |= {"version": project.version, "python_requires": ">=3.11"}
     metadata |= {"long_description": metadata["description"], "long_description_content_type": "text/plain"}
     if project.license:
         metadata["license_expression"] = project.license
     tree = {f"data/{project_folder(project.name)}/{name}": content for name, content in data.items()}
+    tree |= {f"data/{name}": content for name, content in at_top.items()}
     tree["setup.py"] = Path(__file__).with_name("data_setup.py").read_bytes()
     tree["wheel.json"] = json.dumps({"platform": tag, "metadata": metadata, "toolchain": made_by}).encode()
     return run_setuptools(tree, platform, tools)

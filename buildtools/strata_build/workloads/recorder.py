@@ -1,12 +1,15 @@
 """The recorder, inside each process of a workload."""
 
 import base64
+import contextlib
 import functools
 import json
 import os
+import sys
 import traceback
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from strata_kernels.format.entries import OPTIONS, options_in
@@ -24,6 +27,8 @@ from strata_kernels.interop.capture import (
     run_config,
 )
 from strata_kernels.interop.device_queries import answer_as, truthfully
+from strata_kernels.interop.extensions import MODULES, Request, take_calls
+from strata_kernels.interop.extensions.stand_ins import StandInFinder, StandInModule, define_ops
 from strata_kernels.interop.import_hooks import when_imported
 from strata_kernels.interop.inductor import InductorHooks, has_cpu_kernels, keep_our_driver, torch_release
 from strata_kernels.interop.launches import Interceptor, diverted, unwrap
@@ -32,9 +37,21 @@ from strata_kernels.runtime.driver import Device
 from strata_kernels.runtime.launching.overrides import follow_grid
 
 LAUNCHES, REFUSALS, WARNINGS, READ_SM_COUNT = "launches.jsonl", "refusals.txt", "warnings.txt", "read-sm-count"
+_NOT_RUN = (
+    "The extension {} was neither compiled nor run. Each of its functions gave an uninitialised tensor like its first "
+    "one, and raised nothing."
+)
 
 
-def install(folder: str, card: list[Any], on_gpu: bool, interprets: bool = False) -> None:
+def install(
+    folder: str,
+    card: list[Any],
+    on_gpu: bool,
+    interprets: bool = False,
+    project: str = "",
+    declared: dict[str, list[str]] | None = None,
+) -> None:
+    """`declared` has the sources of each extension that the project's strata.toml declares."""
     recorder = _Recorder(folder, Device(*card), on_gpu, interprets)
     if not on_gpu:
         nvml.pretends_machine.append(None)
@@ -44,6 +61,28 @@ def install(folder: str, card: list[Any], on_gpu: bool, interprets: bool = False
     keep_our_driver(patches)
     _CompiledRecorder(recorder).install(patches, recorder.card if on_gpu else None)
     recorder.install()
+    for loader in MODULES:
+        take_calls(patches, loader, functools.partial(_record_extension, recorder, Path(project)))
+    if declared and not on_gpu:
+        sys.meta_path.insert(0, StandInFinder(declared, lambda name: recorder.note(WARNINGS, _NOT_RUN.format(name))))
+
+
+def _record_extension(recorder: "_Recorder", project: Path, request: Request) -> Any:
+    from strata_kernels.interop.extensions.calls import Call
+    from strata_kernels.interop.extensions.describing import describe_call, inline_sources
+
+    recorder.record(f"The extension {request.name}", lambda: describe_call(Call(request), project))
+    lacking = request.lacking_tool()
+    if not lacking and (recorder.on_gpu or not request.uses_cuda):
+        with truthfully():
+            return request.compile()
+    why = f" This machine has no {lacking}." * recorder.on_gpu
+    recorder.note(WARNINGS, _NOT_RUN.format(request.name) + why)
+    with contextlib.suppress(NotAValueError):
+        call = Call(request)
+        files = [os.fsdecode(file.data) for file in call.files(()).files[: len(call.reads)]]
+        define_ops(request.name, [*files, *inline_sources(call).values()])
+    return StandInModule(request.name) if request.arguments.get("is_python_module", True) else f"{request.name}.so"
 
 
 def _describe_call(kernel: Any, grid: Any, bound: dict[str, Any]) -> dict[str, Any]:
@@ -70,12 +109,12 @@ class _Recorder(Interceptor):
             with open(os.path.join(self.folder, file), "ab", buffering=0) as notes:
                 notes.write(f"{text}\n".encode())
 
-    def record(self, kernel: Any, describe: Callable[[], dict[str, Any]]) -> None:
+    def record(self, what: str, describe: Callable[[], dict[str, Any]]) -> None:
         """Written at once, so that a process that crashes or is killed loses nothing."""
         try:
             launch = describe()
         except NotAValueError as error:
-            self.note(REFUSALS, f"{reference_to(kernel)} cannot be recorded: {error}.")
+            self.note(REFUSALS, f"{what} cannot be recorded: {error}.")
             return
         if self._is_new(canonical(launch)):
             append_launch(os.path.join(self.folder, LAUNCHES), launch, f"sm{self.card.number}")
@@ -87,14 +126,14 @@ class _Recorder(Interceptor):
 
     def launch(self, kernel: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         bound = bind(kernel, args, kwargs)
-        self.record(kernel, lambda: describe_launch(kernel, bound) | _describe_call(kernel, grid, bound))
+        self.record(reference_to(kernel), lambda: describe_launch(kernel, bound) | _describe_call(kernel, grid, bound))
         return self._run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
 
     def autotune(self, tuner: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         kwargs = dict(kwargs, grid=grid, warmup=warmup)
         config, *_ = configs = pruned_configs(tuner, args, kwargs)
         call = look_at_config(tuner, config, args, kwargs, lambda kernel, bound: _describe_call(kernel, grid, bound))
-        self.record(unwrap(tuner), lambda: describe_autotuned(tuner, args, kwargs) | call)
+        self.record(reference_to(unwrap(tuner)), lambda: describe_autotuned(tuner, args, kwargs) | call)
         # A wheel holds the first config too, and benchmarking them all can take minutes.
         with diverted(self._run):
             if self.on_gpu:
@@ -146,7 +185,7 @@ class _CompiledRecorder(InductorHooks):
         from strata_kernels.interop.inductor.kernels import describe_kernel, launch_through
 
         recorder, card = self._recorder, self.card()
-        recorder.record(autotuner.fn, lambda: describe_kernel(autotuner))
+        recorder.record(reference_to(autotuner.fn), lambda: describe_kernel(autotuner))
         self.saw_graph("card", f"{card.name}/{card.sm_count}", "", b"")
         if recorder.on_gpu:
             compile_as_usual()

@@ -1,5 +1,6 @@
 """Runs a workload as one card, and gathers what it launched."""
 
+import os
 import signal
 import tempfile
 from collections import defaultdict
@@ -7,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from strata_build.project import Project
 from strata_build.project.recordings import Launch, Recording, read_recording
 from strata_build.workloads import recorder, run_workload
 from strata_kernels.format.signature import canonical
@@ -27,12 +29,22 @@ class RecordedRun:
         return list(self.recording.launches)
 
 
-def record_run(command: Sequence[str], card: Device, *, on_gpu: bool, interprets: bool = False) -> RecordedRun:
+def record_run(
+    command: Sequence[str],
+    card: Device,
+    *,
+    on_gpu: bool,
+    interprets: bool = False,
+    folder: Path = Path(),
+    project: Project | None = None,
+) -> RecordedRun:
+    """The paths of extensions' sources are recorded from `folder`."""
     with tempfile.TemporaryDirectory(prefix="strata-", ignore_cleanup_errors=True) as name:
         work = Path(name)
         for file in (recorder.LAUNCHES, recorder.REFUSALS, recorder.WARNINGS):
             (work / file).touch()
         settings = {"folder": name, "card": card, "on_gpu": on_gpu, "interprets": interprets}
+        settings |= {"project": str(folder.resolve()), "declared": _declared_sources(project) if project else {}}
         env = {"TRITON_INTERPRET": "0", "STRATA_RECORDING": "gpu" if on_gpu else "no-gpu"}
         # An entry of the machine's own cache might hold a choice that was benchmarked, or that an older release made.
         env |= {"TORCHINDUCTOR_CACHE_DIR": str(work / "inductor")}
@@ -50,6 +62,13 @@ def record_run(command: Sequence[str], card: Device, *, on_gpu: bool, interprets
         (work / "whole").write_bytes((work / recorder.LAUNCHES).read_bytes().rpartition(b"\n")[0])
         read_sm_count = (work / recorder.READ_SM_COUNT).exists()
         return RecordedRun(status, read_recording([work / "whole"]), refusals, read_sm_count, warnings, interrupted)
+
+
+def _declared_sources(project: Project) -> dict[str, list[str]]:
+    return {
+        extension.name: [os.fsdecode((project.folder / source).read_bytes()) for source in extension.sources]
+        for extension in project.extensions
+    }
 
 
 def moving_constants(first: RecordedRun, second: RecordedRun) -> dict[str, list[str]]:

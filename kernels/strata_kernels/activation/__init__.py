@@ -16,11 +16,13 @@ _server: "Server | None" = None
 
 
 class MissWarning(UserWarning):
-    """Triton compiles a kernel at run time, because no installed wheel holds it."""
+    """A kernel or an extension is compiled at run time, because no installed wheel holds it."""
 
 
 def activate(project: str, on_miss: str = "warn", *, record_misses: str | os.PathLike[str] | None = None) -> None:
     """Serves Triton launches from a project's wheels from now on. Call it before the kernels' modules are imported.
+
+    It also answers torch's and TVM-FFI's `load` and `load_inline`, if the wheels hold such extensions.
 
     Several projects may be active at once. The options of the last call hold for all of them.
 

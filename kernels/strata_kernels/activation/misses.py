@@ -1,4 +1,4 @@
-"""What happens when the active caches lack a launch."""
+"""What happens when the active caches lack a launch or an extension."""
 
 import contextlib
 import warnings
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from strata_kernels.activation import MissWarning
-from strata_kernels.errors import StrataError
+from strata_kernels.errors import DriverError, StrataError
 from strata_kernels.format.signature import NotAValueError, canonical
 from strata_kernels.interop.capture import append_launch
 from strata_kernels.runtime import driver, log_detail
@@ -19,17 +19,20 @@ class Misses:
         self._recorded: set[str] = set()
         self._explained: set[str] = set()
 
-    def handle(self, error: StrataError, describe: Callable[[], dict[str, Any]], device: int) -> bool:
-        """Whether Triton may compile the launch."""
+    def handle(
+        self, error: StrataError, describe: Callable[[], dict[str, Any]], device: int | None, doing: str | None
+    ) -> bool:
+        """Whether it may be compiled."""
         log_detail(__name__, "A miss: %s", error)
         if self._recording:
-            arch = str(replayed_arch() or f"sm{driver.device(device).number}")
-            with contextlib.suppress(NotAValueError):  # the error already names what cannot be recorded
+            # The error already names what cannot be recorded, and with no GPU there is no arch to record for.
+            with contextlib.suppress(NotAValueError, DriverError):
+                arch = str(replayed_arch() or f"sm{driver.device(driver.device_ordinal(device)).number}")
                 launch = describe()
                 if (line := canonical([launch, arch])) not in self._recorded:
                     self._recorded.add(line)
                     append_launch(self._recording, launch, arch)
-        if self._policy == "warn" and str(error) not in self._explained:
+        if self._policy == "warn" and doing and str(error) not in self._explained:
             self._explained.add(str(error))
-            warnings.warn(f"Triton is compiling a kernel. {error}", MissWarning, stacklevel=2)
+            warnings.warn(f"{doing} {error}", MissWarning, stacklevel=2)
         return self._policy != "error"

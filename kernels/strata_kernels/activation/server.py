@@ -1,8 +1,9 @@
 """Takes Triton's launches while any project is active, and hands each to the served form of its kernel."""
 
+import functools
 import os
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from strata_kernels.activation.serving import Active, ServedKernel
 from strata_kernels.errors import StrataError
@@ -11,6 +12,9 @@ from strata_kernels.interop.device_queries import answer_as, truthfully
 from strata_kernels.interop.launches import Interceptor, run_config, unwrap
 from strata_kernels.runtime.cache import Cache, replayed_arch
 from strata_kernels.runtime.driver import Device
+
+if TYPE_CHECKING:
+    from strata_kernels.activation.extensions import ExtensionServer
 
 
 class Server(Interceptor):
@@ -32,6 +36,14 @@ class Server(Interceptor):
         self._active.ended.append(None)
         self._active = Active((*others, cache), on_miss, recording, self)
         self._patches[0].after_import("torch._inductor", self._meet_inductor)
+        if any(manifest.extensions for manifest in cache.installed.manifests):
+            self._extensions.add(cache)
+
+    @functools.cached_property
+    def _extensions(self) -> "ExtensionServer":
+        from strata_kernels.activation.extensions import ExtensionServer
+
+        return ExtensionServer(lambda: self._active, self._patches[0])
 
     def _meet_inductor(self, inductor: Any) -> None:
         """Wheels that hold nothing of torch.compile's leave it to work as usual."""

@@ -35,19 +35,25 @@ class Active:
     ) -> None:
         self.caches, self.interceptor = caches, interceptor
         self.ended: list[None] = []  # a launch can check a list's length in no time
-        self._on_miss, self._recording = on_miss, recording
+        self._on_miss, self.recording = on_miss, recording
 
     @functools.cached_property
     def misses(self) -> "Misses":
         from strata_kernels.activation.misses import Misses
 
-        return Misses(self._on_miss, self._recording)
+        return Misses(self._on_miss, self.recording)
 
-    def miss(self, error: StrataError, describe: Callable[[], dict[str, Any]], device: int) -> bool:
-        """Whether Triton may compile the launch."""
+    def miss(
+        self,
+        error: StrataError,
+        describe: Callable[[], dict[str, Any]],
+        device: int | None,
+        doing: str | None = "Triton is compiling a kernel.",
+    ) -> bool:
+        """Whether it may be compiled. `doing` starts the warning, if there is to be one."""
         for observer in filter(None, (cache.observer for cache in self.caches)):
             observer.missed(error)
-        return self.misses.handle(error, describe, device)
+        return self.misses.handle(error, describe, device, doing)
 
 
 class Refusal:

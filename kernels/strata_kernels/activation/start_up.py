@@ -1,6 +1,6 @@
 """Activates a program that one cannot edit. strata_kernels.pth imports this when STRATA_KERNELS_ACTIVATE is set.
 
-Nothing happens until Triton is imported, so the variable may be set for a whole shell.
+Nothing happens until Triton or an extension loader is imported, so the variable may be set for a whole shell.
 """
 
 import os
@@ -22,4 +22,5 @@ def _answer_torch(torch: object) -> None:
 
 
 when_imported("torch", _answer_torch)
-when_imported("triton", _activate)
+for _compiler in ("triton", "torch.utils.cpp_extension", "tvm_ffi.cpp.extension"):
+    when_imported(_compiler, _activate)

@@ -4,8 +4,9 @@ pyelftools decodes each record. Its section objects are left alone: they parse h
 are made, which is slow on a large library and unbounded on a damaged one.
 """
 
+import functools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from elftools.elf.elffile import ELFFile
@@ -16,6 +17,8 @@ MAGIC = b"\x7fELF"
 _MOST_RECORDS = 1 << 20
 _MOST_DYNAMIC_TAGS = 4096
 _LONGEST_NAME = 4096
+_SYMBOL = struct.Struct("<IBxH16x")  # its name, its binding and type, and its section
+_WEAK = 2
 
 
 class Elf:
@@ -54,13 +57,36 @@ class Elf:
             names += [_string(strings, tag.d_val) for tag in tags if tag.d_tag == "DT_NEEDED"]
         return tuple(names)
 
-    def undefined_symbols(self) -> frozenset[str]:
+    def undefined_symbols(self, *, weak: bool = True) -> frozenset[str]:
         return frozenset(
-            _string(strings, symbol.st_name)
+            _string(strings, name)
             for body, strings in self._tables("SHT_DYNSYM")
-            for symbol in self._records(body, self._structs.Elf_Sym)
-            if symbol.st_name and symbol.st_shndx == "SHN_UNDEF"
+            for name, info, section in self._symbols(body)
+            if name and not section and (weak or info >> 4 != _WEAK)
         )
+
+    def defined(self, names: Iterable[str]) -> set[str]:
+        """Those of these dynamic symbols that it has. They are looked up as the loader does, in its hash table."""
+        table, found = self.section(".gnu.hash"), set()
+        for symbols, strings in self._tables("SHT_DYNSYM"):
+            if not table:
+                return {_string(strings, name) for name, _, section in self._symbols(symbols) if section} & {*names}
+            buckets, first, filters, _ = struct.unpack("<4I", table.read(0, 16, "the hash table"))
+            for name in names:
+                code = functools.reduce(lambda code, byte: (code * 33 + byte) & 0xFFFFFFFF, name.encode(), 5381)
+                index = _word(table, 4 + 2 * filters + code % max(buckets, 1))
+                while index >= max(first, 1):
+                    link = _word(table, 4 + 2 * filters + buckets + index - first)
+                    if link | 1 == code | 1:
+                        at, _, section = _SYMBOL.unpack(symbols.read(index * _SYMBOL.size, _SYMBOL.size, "a symbol"))
+                        found |= {name} if section and _string(strings, at) == name else set()
+                    index = 0 if link & 1 else index + 1
+        return found
+
+    def _symbols(self, table: Window) -> Iterator[tuple[int, int, int]]:
+        if table.size > _MOST_RECORDS * _SYMBOL.size:
+            raise FormatError(f"the table at byte {table.start} has over {_MOST_RECORDS} records")
+        return _SYMBOL.iter_unpack(table.peek(0, table.size))
 
     def relocated_pointers(self, addresses: set[int]) -> set[int]:
         """What the loader writes at these addresses. lld and gold leave zeros there, where GNU ld leaves the value."""
@@ -90,6 +116,10 @@ class Elf:
             raise FormatError(f"the table at byte {table.start} has over {_MOST_RECORDS} records")
         for offset in range(0, table.size, size):
             yield record.parse(table.read(offset, size, "a table's last record"))
+
+
+def _word(table: Window, index: int) -> int:
+    return int.from_bytes(table.read(4 * index, 4, "the hash table"), "little")
 
 
 def _string(table: Window, offset: int) -> str:

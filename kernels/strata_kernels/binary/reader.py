@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 from elftools.common.exceptions import ELFError
@@ -47,6 +47,13 @@ def undefined_symbols(path: str | os.PathLike[str]) -> frozenset[str]:
     name = os.fspath(path)
     with _open(path, name) as stream, _blaming(name):
         return elf.Elf(_whole(stream)).undefined_symbols()
+
+
+def defined_symbols(path: str | os.PathLike[str], names: Iterable[str]) -> set[str]:
+    """Those of these symbols that a library has for others to take."""
+    name = os.fspath(path)
+    with _open(path, name) as stream, _blaming(name):
+        return elf.Elf(_whole(stream)).defined(names)
 
 
 def _whole(stream: IO[bytes]) -> Window:

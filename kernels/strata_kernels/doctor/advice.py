@@ -9,6 +9,7 @@ from typing import Any
 
 from strata_kernels.audit.verdicts import describe_driver, why_driver_cannot_drive
 from strata_kernels.doctor.findings import Finding, Fix
+from strata_kernels.runtime.builds import install_torch
 from strata_matrix import Target, Version, arch_for
 
 
@@ -33,12 +34,7 @@ def torch_fix(gpus: Sequence[int], driver: Version | None) -> Fix:
     loadable = [build for build in serving if not stays or build[0].major <= stays.major]
     cuda, requirement = (loadable or serving)[0]
     first = "" if loadable else f", after installing {describe_driver(Version(cuda.major, 0))}"
-    # Without --force-reinstall, pip takes the same version's build for another CUDA as good enough.
-    index = f"https://download.pytorch.org/whl/cu{cuda.major}{cuda.minor}"
-    return Fix(
-        f"Install torch's CUDA {cuda} build, which serves {names}{first}.",
-        f'pip install --force-reinstall "{requirement}" --index-url {index}',
-    )
+    return Fix(f"Install torch's CUDA {cuda} build, which serves {names}{first}.", install_torch(requirement, cuda))
 
 
 def card_findings(gpu: int, name: str | None) -> Iterator[Finding]:

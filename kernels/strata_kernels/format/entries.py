@@ -11,6 +11,7 @@ from strata_matrix.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from strata_kernels.format.other_entries import InductorEntry as InductorEntry
+    from strata_kernels.format.other_entries import KernelBlock as KernelBlock
     from strata_kernels.format.other_entries import LeftOut as LeftOut
     from strata_kernels.format.other_entries import Library as Library
 
@@ -126,7 +127,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         """Defining these would add a tenth to start-up."""
-        if name not in ("InductorEntry", "LeftOut", "Library"):
+        if name not in ("InductorEntry", "KernelBlock", "LeftOut", "Library"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from strata_kernels.format import other_entries
 

@@ -22,9 +22,9 @@ from strata_kernels.format.signature import canonical
 from strata_matrix import Cell, find_cell
 
 if TYPE_CHECKING:
-    from strata_kernels.format.entries import InductorEntry, LeftOut, Library
+    from strata_kernels.format.entries import InductorEntry, KernelBlock, LeftOut, Library
 
-    _Row = TypeVar("_Row", KernelEntry, Variant, LeftOut, Library, InductorEntry)
+    _Row = TypeVar("_Row", KernelEntry, Variant, LeftOut, Library, InductorEntry, KernelBlock)
 
 FORMAT = 2
 FILE_NAME = "manifest.json"
@@ -46,6 +46,7 @@ class Manifest:
     version: str
     cell: Cell
     toolchain: dict[str, str]
+    extensions: dict[str, list[str]]  # the names of those libraries that are extensions, by their loaders
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = os.fspath(folder)
@@ -69,6 +70,7 @@ class Manifest:
             self._sections: dict[str, list[int]] = header["sections"]
             if not all(0 <= start <= end <= header["size"] for start, end in self._sections.values()):
                 raise ValueError("a section lies outside the file")
+            self.extensions = header.get("extensions", {})
             cell = find_cell(header["cell"])
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise self._damaged(FILE_NAME, error) from error
@@ -102,6 +104,9 @@ class Manifest:
     def libraries(self, name: str | None = None) -> list[Library]:
         return self._find(entries.Library, "libraries", name or "", prefix=name is None)
 
+    def blocks(self, library: Library) -> list[KernelBlock]:
+        return self._find(entries.KernelBlock, "blocks", library.file) if "blocks" in self._sections else []
+
     def inductor(self, kind: str = "", name: str | None = None) -> list[InductorEntry]:
         if "inductor" not in self._sections:
             return []
@@ -131,7 +136,7 @@ class Manifest:
         # Fields that a later release adds to a row are passed over.
         rows = self._rows(section, key, prefix=prefix)
         try:
-            later = Variant._field_defaults if kind is Variant and self.format == 1 else {}
+            later = kind._field_defaults if self.format == 1 or section == "libraries" else {}
             return [kind._make(map((later | row).__getitem__, kind._fields)) for row in rows]
         except KeyError as error:
             raise self._damaged(FILE_NAME, f"a row lacks {error}") from error
@@ -206,9 +211,10 @@ def write_manifest(
     left_out: Iterable[LeftOut] = (),
     libraries: Iterable[Library] = (),
     inductor: Iterable[InductorEntry] = (),
+    blocks: Iterable[KernelBlock] = (),
 ) -> bytes:
     """The file's bytes. Variants of one group keep their order, which breaks ties at launch."""
-    by_name = {kernel.name: kernel for kernel in kernels}
+    by_name, libraries = {kernel.name: kernel for kernel in kernels}, list(libraries)
 
     def grouped(rows: Iterable[Variant | LeftOut]) -> list[dict[str, Any]]:
         return [{"key": group_key(by_name[row.kernel], row.constants), **row._asdict()} for row in rows]
@@ -222,6 +228,8 @@ def write_manifest(
     }
     if compiled := [{"key": f"{row.kind}/{row.name}", **row._asdict()} for row in inductor]:
         sections["inductor"] = compiled
+    if limits := [{"key": row.file, **row._asdict()} for row in blocks]:
+        sections["blocks"] = limits
     body, offsets = b"", {}
     for name, rows in sections.items():
         lines = b",\n".join(map(_line, sorted(rows, key=lambda row: _row_start(row["key"]))))
@@ -230,5 +238,7 @@ def write_manifest(
         body += lines + b"\n" * bool(lines)
         offsets[name] = [start, len(body)]
     body += b"]}\n"
-    header = {"project": project, "version": version, "cell": cell.name, "toolchain": toolchain}
+    header: dict[str, Any] = {"project": project, "version": version, "cell": cell.name, "toolchain": toolchain}
+    for loader, name in sorted({(library.loader, library.name) for library in libraries if library.loader}):
+        header.setdefault("extensions", {}).setdefault(loader, []).append(name)
     return b'%s%d,"cache":%s,\n%s' % (_START, FORMAT, _line(header | {"sections": offsets, "size": len(body)}), body)

@@ -32,6 +32,28 @@ class Library(NamedTuple):
     registers: int = 0
     spills: int = 0
     tensor_cores: bool = False
+    # The rest is for an extension.
+    loader: str = ""  # "import" for a declared one, and "torch" or "tvm-ffi" for one whose call was recorded
+    call: str = ""  # a hash of that call's arguments
+    sources: str = ""  # a hash of the files that it names, and of all that they may include
+    names: tuple[str, ...] = ()  # further headers that `sources` covers
+    digests: tuple[tuple[str, str], ...] = ()  # each of those files, to say which was edited
+    torch: str = ""  # the release that it was built against, if it calls torch at all
+    torch_commit: str = ""  # set if only that very release will do, and not later ones
+    takes_cuda_types: bool = False  # torch hands it structs or handles that differ between CUDA majors
+    python: str = ""  # "3.12", or "3.12+" for the stable ABI
+    tvm_ffi: str = ""
+    is_module: bool = False  # otherwise loading it only registers its ops
+
+
+class KernelBlock(NamedTuple):
+    """The largest block that a library's kernel can be launched with."""
+
+    file: str  # the library's
+    kernel: str
+    registers: int
+    largest: int
+    declared: int  # by `__launch_bounds__`, or 0
 
 
 class InductorEntry(NamedTuple):

@@ -16,7 +16,7 @@ from strata_kernels.runtime.discovery import Installed, find_installed
 from strata_kernels.runtime.loading import Launcher, check_devices, load_function, make_launcher
 from strata_kernels.runtime.matching import Call, choose_variant, dispatch_slots, matching_variants
 from strata_kernels.runtime.selection import Selection, choose_cell
-from strata_matrix import CUDAS, Arch, MatrixError
+from strata_matrix import CUDAS, Arch, MatrixError, Version
 
 if TYPE_CHECKING:
     import ctypes
@@ -124,25 +124,23 @@ class Cache:
         """The cell that serves a device. Raises CacheError, with the command that fixes it, if none does."""
         ordinal = driver.device_ordinal(device)
         if ordinal not in self._selections:
-            gpu, project = driver.device(ordinal), self.installed.project
-            choice = choose_cell(
-                self.installed,
-                gpu,
-                driver.driver_version(),
-                cudart_major=loaded_cudart_major(),
-                as_arch=replayed_arch(),
-            )
-            if not choice.selection:
-                raise choice.error(project, gpu)
-            if choice.selection.fallback:
-                message = f"{gpu} runs the {choice.selection.cell} wheel of {project} as a fallback. {choice.remedy}"
-                warnings.warn(message, FallbackWarning, stacklevel=2)
-            log_detail(
-                __name__, "%s gets %s of %s. Passed over: %s", gpu, choice.selection.cell, project, choice.rejected
-            )
-            self._remedies[ordinal] = choice.remedy
-            self._selections[ordinal] = choice.selection
+            self._selections[ordinal] = self.selection_for(driver.device(ordinal), driver.driver_version())
         return self._selections[ordinal]
+
+    def selection_for(self, gpu: driver.Device, driver_version: Version) -> Selection:
+        """As `selection`, for a GPU that the caller describes. CUDA is not started."""
+        project = self.installed.project
+        choice = choose_cell(
+            self.installed, gpu, driver_version, cudart_major=loaded_cudart_major(), as_arch=replayed_arch()
+        )
+        if not choice.selection:
+            raise choice.error(project, gpu)
+        if choice.selection.fallback:
+            message = f"{gpu} runs the {choice.selection.cell} wheel of {project} as a fallback. {choice.remedy}"
+            warnings.warn(message, FallbackWarning, stacklevel=3)
+        log_detail(__name__, "%s gets %s of %s. Passed over: %s", gpu, choice.selection.cell, project, choice.rejected)
+        self._remedies[gpu.ordinal] = choice.remedy
+        return choice.selection
 
     def why_not(self, selection: Selection, variant: Variant) -> str | None:
         """Why a variant of the selected cell cannot run on its device, and what to do."""
@@ -182,7 +180,7 @@ class Cache:
             if not selection.why_not(variant):
                 load_function(selection, variant)
         for library in selection.manifest.libraries():
-            if not library.left_out and not selection.why_not(library):
+            if not (library.left_out or library.loader or selection.why_not(library)):
                 opened = self.library(library.name, device=selection.device.ordinal, **library.defines)
                 load_kernels(selection, library, opened)
 

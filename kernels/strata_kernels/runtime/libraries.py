@@ -16,14 +16,16 @@ from strata_matrix import Version
 
 def find_library(selection: Selection, name: str, defines: dict[str, Any]) -> Library:
     manifest = selection.manifest
-    built = manifest.libraries(name)
+    built = [library for library in manifest.libraries(name) if not library.loader]
     matching = [
         library
         for library in built
         if all(key in library.defines and same(value, library.defines[key]) for key, value in defines.items())
     ]
     if len(matching) != 1:
-        choices = ", ".join(library.label for library in matching or built or manifest.libraries()) or "none"
+        choices = (
+            ", ".join(each.label for each in matching or built or manifest.libraries() if not each.loader) or "none"
+        )
         problem = "several builds of" if matching else "no library"
         raise MissError(f"{manifest.project} has {problem} {label(name, defines)}. Name one of: {choices}.")
     (library,) = matching

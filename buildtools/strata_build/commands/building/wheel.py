@@ -16,6 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("project", nargs="?", type=Path, help="a folder with a strata.toml; default: our own kernels")
     parser.add_argument("--arch", action="append", required=True, metavar="LIST", help="sm75, '7.5;8.6', Turing, all")
     parser.add_argument("--cuda", type=cuda_major, metavar="N", help="only this CUDA major; default: each")
+    parser.add_argument("--torch", action="append", metavar="LIST", help="build extensions for these: '2.13,2.14'")
+    parser.add_argument("--python", action="append", metavar="LIST", help="build extensions for these: '3.12,3.13'")
     parser.add_argument("--out", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
     parser.add_argument("--jobs", type=positive, metavar="N", help="compilers at once; default: what the machine holds")
     parser.add_argument(
@@ -25,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="for each compile; default: %(default)s",
     )
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="run the Triton jobs on this Dask cluster")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run the compile jobs on this Dask cluster")
     parser.add_argument("--all-configs", action="store_true", help="keep every config that fits, for `tune`")
     parser.add_argument("--json", action="store_true")
 
@@ -39,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
 
     from strata_build.build import build_wheels
     from strata_build.project import SHIPPED_PROJECT, read_project
+    from strata_build.project.releases import python_releases, torch_releases
 
     project = read_project(args.project or SHIPPED_PROJECT)
     cells = [cell for cell in asked if cell in project.cells and args.cuda in (None, cell.cuda.major)]
@@ -47,6 +50,11 @@ def run(args: argparse.Namespace) -> int:
         raise project.error(
             "cache", f"`archs` or `cuda` leaves {unpublished[0]} out. Add it there, or don't ask for it."
         )
+    try:
+        torch, python = torch_releases(args.torch or ()), python_releases(args.python or ())
+    except ValueError as error:
+        raise InputError(f"--torch or --python: {error}") from None
+    project = replace(project, torch=torch or project.torch, python=python or project.python)
     if args.all_configs:
         project = replace(project, all_configs=True)
     built = build_wheels(project, cells, args.out, jobs=args.jobs, time_limit=args.timeout, scheduler=args.scheduler)

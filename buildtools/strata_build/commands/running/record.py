@@ -1,4 +1,4 @@
-"""Run a workload, and write down every Triton launch that it makes."""
+"""Run a workload, and write down every Triton launch that it makes and every extension that it compiles."""
 
 import argparse
 import functools
@@ -59,30 +59,30 @@ def run(args: argparse.Namespace) -> int:
             gpu = None if args.no_gpu else _real_card()
             cards = _cards(args, project, gpu)
             for listed in cards.values():
-                _record_arch(args, listed, gpu, runs, warnings)
-            if args.replace and all(each.launches and not each.status for each in runs):
+                _record_arch(args, project, listed, gpu, runs, warnings)
+            if args.replace and all(each.recording.has_kernels and not each.status for each in runs):
                 replaced = {arch.name for arch in cards}
     finally:
         whole = _save(args.out, functools.reduce(operator.or_, (each.recording for each in runs), merged), replaced)
 
     refusals = sorted({refusal for each in runs for refusal in each.refusals})
     warnings += sorted({warning for each in runs for warning in each.warnings})
-    if project and whole.launches and args.out.resolve() not in [path.resolve() for path in project.recordings]:
+    if project and whole.has_kernels and args.out.resolve() not in [path.resolve() for path in project.recordings]:
         warnings.append(project.unlisted_recording(args.out))
     for warning in (*warnings, *refusals):
         print(f"warning: {warning}", file=sys.stderr)
     kernels, launches = len({launch.function for launch in whole.launches}), len(whole.launches)
-    summary = {"out": str(args.out), "launches": launches, "kernels": kernels}
-    text = (
-        f"Wrote {args.out}. Kernels: {kernels}, distinct launches: {launches}." if launches else "Nothing was recorded."
-    )
+    summary = {"out": str(args.out), "launches": launches, "kernels": kernels, "extensions": len(whole.extensions)}
+    text = f"Wrote {args.out}. Kernels: {kernels}, distinct launches: {launches}"
+    text += f", extensions: {len(whole.extensions)}." if whole.extensions else "."
+    text = text if whole.has_kernels else "Nothing was recorded."
     print(json.dumps(summary | {"warnings": warnings, "not_recorded": refusals}, indent=2) if args.json else text)
     if failed := next((each for each in runs if each.status), None):
         raise BuildError(f"The workload ended with status {failed.status}. What it launched until then is kept.")
-    if not all(each.launches for each in runs):
+    if not all(each.recording.has_kernels for each in runs):
         raise BuildError(
-            "The workload launched no Triton kernel that can be recorded. It must run on Python 3.11 or later, "
-            "without -I, -E or -S, and pass PYTHONPATH on to its child processes."
+            "The workload launched no Triton kernel that can be recorded, and compiled no extension. It must run "
+            "on Python 3.11 or later, without -I, -E or -S, and pass PYTHONPATH on to its child processes."
         )
     return 0
 
@@ -95,7 +95,7 @@ def _save(out: Path, new: "Recording", replaced: set[str]) -> "Recording":
     target = out.resolve()
     with locked_folder(target.parent):
         whole = read_recording([out] if out.exists() else []).without(replaced) | new
-        if new.launches or new.notes:
+        if new.has_kernels or new.notes:
             write_atomically({target: whole.text().encode()})
     return whole
 
@@ -148,10 +148,16 @@ def _cards(args: argparse.Namespace, project: "Project | None", gpu: Device | No
 
 
 def _record_arch(
-    args: argparse.Namespace, cards: list[Device], gpu: Device | None, runs: "list[RecordedRun]", warnings: list[str]
+    args: argparse.Namespace,
+    project: "Project | None",
+    cards: list[Device],
+    gpu: Device | None,
+    runs: "list[RecordedRun]",
+    warnings: list[str],
 ) -> None:
     """Adds each run to `runs` as it ends, so that an interruption loses none."""
     from strata_build.workloads.recording import moving_constants, record_run
+    from strata_kernels.interop.extensions.describing import project_of
 
     first, arch = cards[0], f"sm{cards[0].number}"
     # The GPU can stand in for a card whose instructions it has and whose tiles it can hold.
@@ -161,7 +167,9 @@ def _record_arch(
 
     def record(card: Device, *, is_kept: bool = True) -> "RecordedRun":
         print(f"Recording {arch} as a {card.name} with {card.sm_count} SMs, {how}", file=sys.stderr, flush=True)
-        result = record_run(args.command, card, on_gpu=on_gpu, interprets=args.interpret)
+        result = record_run(
+            args.command, card, on_gpu=on_gpu, interprets=args.interpret, folder=project_of(args.out), project=project
+        )
         runs.extend([result] * is_kept)
         if result.interrupted:
             raise KeyboardInterrupt

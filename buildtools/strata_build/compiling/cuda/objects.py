@@ -1,146 +1,100 @@
-"""Compiles one CUDA or host source to an object file.
+"""Gets the object file of one CUDA or host source: from the store, or by compiling it."""
 
-The compiler sees the project only through links in a scratch folder. So no path of this machine reaches an object or a
-key, and a folder's name may hold what nvcc's shell commands could not.
-"""
-
-import contextlib
 import functools
 import os
-import re
-import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from strata_build.compiling.gates import first_arch_with
-from strata_build.compiling.ptx import opcodes
-from strata_build.compiling.ptxas import check_whole, read_resources
+from strata_build.compiling.cuda.jobs import CompileJob, Headers
 from strata_build.compiling.tools import Tools
-from strata_build.compiling.triton.lowering import exposed_to
 from strata_build.execution.processes import CompileError
 from strata_build.store import Entry, digest, key_of
-from strata_build.store.folders import toolchains_folder
-from strata_build.toolchains import Component, CudaToolchain
+from strata_build.toolchains import CudaToolchain
+from strata_kernels.format.sources import SourceReader, Sources, names_in
 
 INCLUDE = Path(__file__).parents[2] / "include"
-# Intrinsics that an old arch lacks: the feature, and what strata/compat.cuh has in their place.
-_FALLBACKS = {"__dp4a": ("dp4a", "strata::dp4a"), "__nanosleep": ("nanosleep", "strata::spin_pause")}
+
+
+class SourceError(CompileError):
+    """The compiler refused the source itself, and will again. The message is all that it said."""
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """What the sources of one library share."""
+
     toolchain: CudaToolchain
-    links: dict[str, Path]  # the project, then the include folders in their order
-    components: tuple[str, ...]  # NVIDIA's libraries that are locked apart from nvcc
-    macros: str
+    links: dict[str, Path]  # sources and flags name a folder by its link
+    include: tuple[str, ...] = ()  # the links that flags put on the include path
+    forced: tuple[str, ...] = ()  # files that flags include in every source
+    texts: dict[str, str] = field(default_factory=dict)
+    headers: tuple[Headers, ...] = ()
+    is_heavy: bool = False
 
     @functools.cached_property
-    def identity(self) -> list[Any]:
-        toolchain = self.toolchain
-        extra = [Component(f"{name}-{toolchain.cuda}", toolchain.platform).identity for name in self.components]
-        return [toolchain.identity, toolchain.host.component.identity, extra, list(self.links), self.macros]
+    def folders(self) -> dict[str, str]:
+        return {link: os.path.realpath(folder) for link, folder in self.links.items()}
 
-    def nvidia_folders(self) -> list[Path]:
-        return [self.toolchain.target_folder(name) for name in (None, *self.components)]
-
-    @contextlib.contextmanager
-    def open(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="strata-") as name:
-            work = Path(name)
-            for link, folder in self.links.items():
-                (work / link).symlink_to(folder)
-            (work / "macros.h").write_text(self.macros, encoding="utf-8")
-            yield work
-
-    def real_path(self, linked: str) -> Path:
-        link, _, rest = linked.partition("/")
-        return self.links[link] / rest if link in self.links else Path(linked)
-
-    def fingerprint(self, read: list[str], names: list[str]) -> str:
-        """Covers the files that were read, and any new file that would be found before one of them."""
-        paths = list(map(self.real_path, read))
-        contents = [digest(path.read_bytes()) if path.is_file() else None for path in paths]
-        folders = [*self.links.values(), *dict.fromkeys(path.parent for path in paths)]
-        shadows = [sorted(set(os.listdir(folder)).intersection(names)) if folder.is_dir() else [] for folder in folders]
-        return key_of(contents, shadows)
+    def sources(self, roots: Sequence[str], names: Sequence[str], reader: SourceReader) -> Sources:
+        parts = (root.partition("/") for root in roots)
+        files = [(self.folders[link], name) for link, _, name in parts if link in self.links]
+        return Sources(files, [self.folders[link] for link in self.include], names, reader)
 
 
-def compile_object(workspace: Workspace, source: str, flags: list[str], tools: Tools) -> Entry:
-    """`source` starts with the name of a link."""
+def compile_object(workspace: Workspace, source: str, flags: Sequence[str], tools: Tools) -> Entry:
+    """`source` starts with the name of a link, or is one of the texts. Raises SourceError if it is wrong.
+
+    The facts' "names" are the headers that it needs, beyond those that its files spell out.
+    """
+    texts = {path: text for path, text in workspace.texts.items() if path == source or path in workspace.forced}
+    written = names_in("\n".join([*texts.values(), *flags]))
+    roots = [source, *workspace.forced, *(name.removeprefix("../") for name in written if name.startswith("../"))]
+    include, names = [workspace.folders[link] for link in workspace.include], written
+    sources = workspace.sources(roots, names, tools.reader)
+    while True:
+        entry = _compile(workspace, source, flags, texts, sources, tools)
+        shadowing = [name for name in entry.facts["system"] if any(tools.reader.has(each, name) for each in include)]
+        more = list(dict.fromkeys([*names, *entry.facts["missing"], *shadowing]))
+        wider = workspace.sources(roots, more, tools.reader) if more != names else sources
+        if len(wider.paths) == len(sources.paths) and len(wider.folders) == len(sources.folders):
+            break
+        names, sources = more, wider
+    if "error" in entry.facts:
+        raise SourceError(entry.facts["error"])
+    if gone := [path for path in entry.facts["missing"] if not os.path.isfile(path)]:
+        raise SourceError(f"fatal error: {gone[0]}: No such file or directory")
+    return Entry(entry.facts | {"names": names}, entry.data)
+
+
+def _compile(
+    workspace: Workspace, source: str, flags: Sequence[str], texts: dict[str, str], sources: Sources, tools: Tools
+) -> Entry:
+    toolchain = workspace.toolchain
 
     def make() -> Entry:
-        toolchain, is_cuda = workspace.toolchain, source.endswith(".cu")
-        includes = [f"-I{link}" for link in workspace.links]
-        includes += [flag for folder in workspace.nvidia_folders() for flag in ("-isystem", str(folder / "include"))]
-        with workspace.open() as work:
-            if is_cuda:
-                # Otherwise the names of anonymous namespaces would hash the source's real path.
-                stable_name = f"--orig_src_path_name={re.sub(r'[^A-Za-z0-9_./]', '_', source)}"
-                command = [
-                    *toolchain.nvcc_command(work),
-                    "-Xcudafe",
-                    stable_name,
-                    "-Xptxas=-v",
-                    "--keep",
-                    "--keep-dir=kept",
-                ]
-            else:
-                command = [str(toolchain.host.tool("gcc" if source.endswith(".c") else "g++"))]
-            command += [
-                *flags,
-                *includes,
-                "-include",
-                "macros.h",
-                "-MD",
-                "-MF",
-                "read.d",
-                "-c",
-                source,
-                "-o",
-                "object.o",
-            ]
-            (work / "kept").mkdir()
-            status, report = tools.children.run(command, cwd=work, env=toolchain.env)
-            if status:
-                raise CompileError(_explain(report, workspace))
-            for cubin in work.glob("kept/*.cubin"):
-                check_whole(cubin)
-            every = _dependencies((work / "read.d").read_text(encoding="utf-8"))
-            ptx = "".join(file.read_text(encoding="utf-8") for file in work.glob("kept/*.ptx"))
-            data = (work / "object.o").read_bytes()
-        # The locked toolchains' own headers, and macros.h, are in the key already.
-        locked = (f"{toolchains_folder()}/", f"{toolchains_folder().resolve()}/", f"{work}/")
-        read = sorted(path for path in every if "/" in path and not path.startswith(locked))
-        names = sorted({part for path in every for part in Path(path).parts[-2:]} - {*workspace.links})
-        facts = {"read": read, "names": names, "fingerprint": workspace.fingerprint(read, names)}
-        return Entry(facts | read_resources(report) | {"opcodes": opcodes(ptx), "exposed_to": exposed_to(ptx)}, data)
+        numbered = zip(sources.paths, sources.files, sources.originals, strict=True)
+        job = CompileJob(
+            toolchain,
+            source,
+            tuple(flags),
+            workspace.folders,
+            sources.folders,
+            {path: (file.data, number) for path, file, number in numbered},
+            texts,
+            workspace.headers,
+            workspace.is_heavy,
+            is_local=sources.has_absolute_names or bool(toolchain.own_home),
+        )
+        entry = tools.cuda.compile(job)
+        # An absolute name leads to the file itself, and not to our copy.
+        for path, file in zip(sources.paths, sources.files, strict=True):
+            if sources.has_absolute_names and digest(Path(path).read_bytes()) != file.sha256:
+                raise CompileError(f"{path} was saved while it was being compiled. Build again.")
+        return entry
 
-    def is_current(entry: Entry) -> bool:
-        return bool(entry.facts["fingerprint"] == workspace.fingerprint(entry.facts["read"], entry.facts["names"]))
-
-    content = digest(workspace.real_path(source).read_bytes())
-    return tools.store.produce(key_of("object", workspace.identity, source, content, flags), make, is_current)
-
-
-def _dependencies(rule: str) -> set[str]:
-    words = re.findall(r"(?:\\ |\S)+", rule.partition(":")[2].replace("\\\n", " "))
-    return {re.sub(r"\\([ #])|\$(\$)", r"\1\2", word).removeprefix("./") for word in words}
-
-
-def _explain(report: str, workspace: Workspace) -> str:
-    lines = [line for line in report.splitlines() if re.search(r"error|fatal|[Kk]illed|signal", line)]
-    lines = [line for line in lines if not re.match(r"\d+ (catastrophic )?errors? detected", line)]
-    text = "\n    ".join(lines[:8] or report.splitlines()[-8:])
-    links = "|".join(workspace.links)
-    text = re.sub(rf"(?<![\w/])(?:\./)?({links})/", lambda found: f"{workspace.links[found[1]]}/", text)
-    for intrinsic, (feature, fallback) in _FALLBACKS.items():
-        if intrinsic in text:
-            text += (
-                f"\n  {intrinsic} needs {first_arch_with(feature)} or later. Include <strata/compat.cuh> and call "
-                f"{fallback}, which works on every arch, or set min-arch."
-            )
-    if re.search(r"[Kk]illed|signal 9", text):
-        text += "\n  A compiler was killed, most likely because it ran out of memory. Lower --jobs."
-    return text
+    # Host code is the same whichever ptxas a cell has.
+    cuda = toolchain.identity if source.endswith(".cu") else toolchain.identity.partition(",")[0]
+    locked = [each.identity for each in (toolchain.host.component, toolchain.library_headers)]
+    locked += [each.component.identity for each in workspace.headers]
+    return tools.store.produce(key_of("object", cuda, locked, source, flags, texts, sources.identity), make)

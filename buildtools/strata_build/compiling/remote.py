@@ -1,13 +1,16 @@
-"""Runs Triton and ptxas on a Dask cluster. Each Dask worker drives the same locked compilers as a local build."""
+"""Runs Triton, ptxas and nvcc on a Dask cluster. Each Dask worker drives the same locked compilers as a local build."""
 
 import functools
 import pickle
+from collections.abc import Callable
 
+from strata_build.compiling.cuda.jobs import CompileJob, LocalCompiler, SourceCompiler
 from strata_build.compiling.triton.jobs import WORKER, LocalWorkers, TritonJob, TritonRunner
 from strata_build.errors import BuildError
 from strata_build.execution.cluster import Cluster
 from strata_build.execution.processes import Children
-from strata_build.store import Entry, digest, key_of
+from strata_build.store import Entry, Store, digest, key_of
+from strata_build.store.folders import store_folder
 from strata_build.store.own_code import PACKAGES, code_hash
 from strata_build.toolchains import CudaToolchain
 from strata_kernels import __version__
@@ -21,23 +24,27 @@ _IDENTITY = key_of(
 
 
 @functools.cache
-def _workers(time_limit: int) -> LocalWorkers:
-    """They end with the Dask worker, however it dies: each stops when its input closes."""
-    return LocalWorkers(Children(time_limit))
+def _steps(time_limit: int) -> dict[str, Callable[..., Entry]]:
+    """Triton's workers end with the Dask worker, however it dies: each stops when its input closes."""
+    children = Children(time_limit)
+    triton, cuda = LocalWorkers(children), LocalCompiler(Store(store_folder()), children)
+    return {"run": triton.run, "assemble": triton.assemble, "compile": cuda.compile}
 
 
 def run_on_worker(identity: str, time_limit: int, step: str, arguments: bytes) -> Entry:
     if identity != _IDENTITY:
         raise BuildError(f"a worker has another build of strata-kernels ({__version__}) than this machine")
-    entry: Entry = getattr(_workers(time_limit), step)(*pickle.loads(arguments))
-    return entry
+    return _steps(time_limit)[step](*pickle.loads(arguments))
 
 
 class RemoteWorkers:
-    """A TritonRunner."""
+    """A TritonRunner and a SourceCompiler."""
 
-    def __init__(self, cluster: Cluster, time_limit: int, local: TritonRunner) -> None:
-        self._cluster, self._time_limit, self._local = cluster, time_limit, local
+    def __init__(self, cluster: Cluster, time_limit: int, local: TritonRunner, cuda: SourceCompiler) -> None:
+        self._cluster, self._time_limit, self._local, self._cuda = cluster, time_limit, local, cuda
+
+    def compile(self, job: CompileJob) -> Entry:
+        return self._cuda.compile(job) if job.is_local else self._submit("compile", job)
 
     def run(self, job: TritonJob) -> Entry:
         if job.triton.own_folder:  # a Triton that no lock has is on this machine alone

@@ -1,0 +1,78 @@
+"""Runs nvcc's steps one by one, as `nvcc --dryrun` lists them.
+
+That lets a build keep paths out of the PTX, put the fixed ptxas in place of CUDA's own, and assemble the same PTX
+only once.
+"""
+
+import re
+import shlex
+from pathlib import Path
+
+from strata_build.compiling.ptxas import check_whole
+from strata_build.execution.processes import Children
+from strata_build.store import Entry, Store, digest, key_of
+from strata_build.store.folders import toolchains_folder
+from strata_build.toolchains import CudaToolchain
+
+TOOLCHAINS_ALIAS = "/toolchains"  # what `__FILE__` and line tables say in place of the folder
+
+
+class Nvcc:
+    """It works in `work`, and leaves its PTX in `kept` there, and what each preprocessor read in a `.d` file."""
+
+    def __init__(self, toolchain: CudaToolchain, work: Path, store: Store, children: Children) -> None:
+        self._toolchain, self._work, self._store, self._children = toolchain, work, store, children
+        self._env = toolchain.env
+
+    def run(self, arguments: list[str]) -> tuple[int, str]:
+        """The exit status and all output."""
+        (self._work / "kept").mkdir()
+        command = [*self._toolchain.nvcc_command(), "--dryrun", "--keep", "--keep-dir=kept", *arguments]
+        status, listing = self._children.run(command, cwd=self._work, env=self._env)
+        if status:
+            return status, listing
+        report = ""
+        for index, step in enumerate(re.findall(r"^#\$ (.*)", listing, re.MULTILINE)):
+            if setting := re.fullmatch(r"(\w+)=(.*)", step):
+                self._env[setting[1]] = setting[2].strip()
+                continue
+            # The names of anonymous namespaces hash this path.
+            step = re.sub(r'(--orig_src_file_name ("[^"]*") --orig_src_path_name) "[^"]*"', r"\1 \2", step)
+            step += f" -MD -MF {index}.d" * (" -E " in step)
+            status, output = self._assemble(step) if step.startswith("ptxas ") else self._shell(step)
+            report += output
+            if status:
+                return status, report
+        return 0, report
+
+    def _shell(self, step: str) -> tuple[int, str]:
+        tool = step.partition(" ")[0]
+        if tool in ("ptxas", "nvlink"):
+            step = shlex.quote(str(self._toolchain.tool(tool))) + step.removeprefix(tool)
+        if tool == "rm":  # of files that --keep may never have made
+            return 0, ""
+        return self._children.run(["/bin/sh", "-c", f"exec {step}"], cwd=self._work, env=self._env, name="nvcc")
+
+    def _assemble(self, step: str) -> tuple[int, str]:
+        words = shlex.split(step)
+        ptx = self._work / next(word for word in words if word.endswith(".ptx"))
+        cubin = self._work / words[words.index("-o") + 1]
+        text = re.sub(r"(?m)^\s*\.file\s.*", self._without_paths, ptx.read_text(encoding="utf-8"))
+        ptx.write_text(text, encoding="utf-8")
+
+        def make() -> Entry:
+            status, report = self._shell(step)
+            if status:
+                return Entry({"status": status, "report": report, "transient": True})
+            check_whole(cubin)
+            return Entry({"status": 0, "report": report}, cubin.read_bytes())
+
+        entry = self._store.produce(key_of("device code", self._toolchain.identity, step, digest(text.encode())), make)
+        cubin.write_bytes(entry.data)
+        return entry.facts["status"], entry.facts["report"]
+
+    def _without_paths(self, line: re.Match[str]) -> str:
+        text = line[0].replace(f"{self._work}/", "")
+        for folder in (toolchains_folder(), toolchains_folder().resolve()):
+            text = text.replace(str(folder), TOOLCHAINS_ALIAS)
+        return text

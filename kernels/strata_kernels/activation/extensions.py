@@ -1,0 +1,122 @@
+"""Answers calls of torch's and TVM-FFI's `load` and `load_inline` from the active caches."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from strata_kernels.activation.serving import Active
+from strata_kernels.errors import CacheError, MissError, StrataError
+from strata_kernels.format.entries import Library
+from strata_kernels.format.signature import NotAValueError
+from strata_kernels.format.sources import Sources
+from strata_kernels.interop.device_queries import truthfully
+from strata_kernels.interop.extensions import MODULES, Request, take_calls
+from strata_kernels.interop.extensions.calls import Call
+from strata_kernels.interop.patches import Patches
+from strata_kernels.runtime.cache import Cache
+from strata_kernels.runtime.extensions import DeclaredFinder, load_module, prepare_build, select, unloadable
+
+
+class ExtensionServer:
+    def __init__(self, active: Callable[[], Active], patches: Patches) -> None:
+        self._active, self._patches, self._taken = active, patches, {"import"}
+        self._finder = DeclaredFinder()
+        sys.meta_path.append(self._finder)
+        patches.on_undo(lambda: sys.meta_path.remove(self._finder))
+
+    def add(self, cache: Cache) -> None:
+        """A loader of which no wheel holds anything is left to work as usual."""
+        held = [manifest.extensions for manifest in cache.installed.manifests]
+        self._finder.projects |= {name: cache.installed.project for each in held for name in each.get("import", ())}
+        for loader in MODULES.keys() & {loader for each in held for loader in each} - self._taken:
+            self._taken.add(loader)
+            take_calls(self._patches, loader, self._answer)
+
+    def _answer(self, request: Request) -> Any:
+        active = self._active()
+        try:
+            return _serve(request, active.caches)
+        except (MissError, CacheError) as error:
+            lacking = request.lacking_tool()
+            loader = "torch" if request.loader == "torch" else "TVM-FFI"
+            doing = None if lacking else f"{loader} is compiling an extension."
+            if not active.miss(error, lambda: _describe(request, active), None, doing):
+                raise
+            if lacking:
+                cause = f"{error.cause} It cannot be compiled here instead, since this machine has no {lacking}."
+                raise type(error)(cause, command=error.command) from None
+        with truthfully():
+            return request.compile()
+
+
+def _describe(request: Request, active: Active) -> dict[str, Any]:
+    from strata_kernels.interop.extensions.describing import describe_call, project_of
+
+    return describe_call(Call(request), project_of(active.recording or ""))
+
+
+def _serve(request: Request, caches: tuple[Cache, ...]) -> Any:
+    try:
+        call = Call(request)
+    except NotAValueError as error:
+        raise MissError(f"No wheel can hold the extension {request.name}: {error}.") from None
+    errors: list[StrataError] = []
+    for cache in caches:
+        if any(request.name in each.extensions.get(request.loader, ()) for each in cache.installed.manifests):
+            try:
+                return _serve_from(cache, call)
+            except (MissError, CacheError) as error:
+                errors.append(error)
+    projects = " or ".join(cache.installed.project for cache in caches)
+    raise (
+        errors[0]
+        if errors
+        else MissError(f"The extension {request.name} is not in {projects}. Record it, and build again.")
+    )
+
+
+def _serve_from(cache: Cache, call: Call) -> Any:
+    request, selection = call.request, select(cache)
+    manifest = selection.manifest
+    wheel = f"the {manifest.cell} wheel of {manifest.project} {manifest.version}"
+    if not (called := [each for each in manifest.libraries(request.name) if each.call == call.key]):
+        raise MissError(
+            f"{request.name} is loaded with other flags, files or inline sources than {wheel} was built with.",
+            command=f"strata-build record --arch {manifest.cell.arch} --out launches.jsonl -- python WORKLOAD",
+        )
+    try:
+        found = {names: call.files(names) for names in {tuple(each.names) for each in called}}
+    except OSError as error:
+        raise MissError(
+            f"The sources of {request.name} cannot be read, to check them against {wheel}: {error}."
+        ) from None
+    if not (builds := [each for each in called if each.left_out or each.sources == found[tuple(each.names)].identity]):
+        difference = _difference(called[0], found[tuple(called[0].names)])
+        raise MissError(
+            f"{request.name} was edited since {wheel} was built: {difference}.",
+            command=f"strata-build wheel . --arch {manifest.cell.arch}",
+        )
+    _, path = prepare_build(selection, builds)
+    try:
+        return _load(request, path)
+    except (ImportError, OSError) as error:
+        raise unloadable(
+            request.name, selection, error.__cause__ if isinstance(error.__cause__, OSError) else error
+        ) from None
+
+
+def _difference(build: Library, now: Sources) -> str:
+    before, after = {(name, digest) for name, digest in build.digests}, set(now.digests())
+    names = sorted({name for name, _ in before ^ after})
+    return f"see {', '.join(names[:5])}" if names else "one of its headers is found in another folder"
+
+
+def _load(request: Request, path: str) -> Any:
+    """Gives what the loader itself would."""
+    if request.loader == "tvm-ffi":
+        options = {name: value for name, value in request.arguments.items() if name == "keep_module_alive"}
+        return sys.modules["tvm_ffi"].load_module(path, **options)
+    if request.arguments["is_python_module"]:
+        return load_module(request.name, path)
+    sys.modules["torch"].ops.load_library(path)
+    return path

@@ -1,0 +1,110 @@
+"""Describes a call of `load` or `load_inline` as a line of a recording, with no path of this machine."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from strata_kernels.format.signature import NotAValueError
+from strata_kernels.format.sources import names_in
+from strata_kernels.interop.extensions import copy_of
+from strata_kernels.interop.extensions.calls import Call
+
+_MOST_EMBEDDED = 8_000_000
+
+
+def project_of(recording: str | os.PathLike[str]) -> Path:
+    """The folder that a recording's paths start from: its project's, or else its own."""
+    folder = Path(recording).resolve().parent
+    return next((each for each in (folder, *folder.parents, Path.cwd()) if (each / "strata.toml").is_file()), folder)
+
+
+def describe_call(call: Call, project: Path) -> dict[str, Any]:
+    request, texts = call.request, inline_sources(call)
+    places = [_place(Path(folder), project) for folder in call.folders]
+    embedded = _embed(call, places, names_in("\n".join([*texts.values(), *call.flags, *call.host_flags])))
+    row = {"extension": request.name, "loader": request.loader, "call": call.key, "folders": places}
+    row |= {
+        "sources": [*call.sources, *texts],
+        "include": call.include,
+        "forced": call.forced,
+        "included": call.included,
+    }
+    row |= {"flags": call.flags, "host_flags": call.host_flags, "specific": sorted(call.specific)}
+    torch = sys.modules["torch"].__version__.partition("+")[0] if request.loader == "torch" else ""
+    return row | {"torch": torch, "texts": texts, "embedded": embedded}
+
+
+def inline_sources(call: Call) -> dict[str, str]:
+    """The files that the loader itself makes of the call's strings, by running it up to where it would compile."""
+    request = call.request
+    if not request.is_inline:
+        return {}
+
+    def read(name: str, sources: list[str], *others: Any, **options: Any) -> dict[str, str]:
+        return {f"inline/{Path(path).name}": os.fsdecode(Path(path).read_bytes()) for path in sources}
+
+    arguments = request.arguments | {name: list(texts) for name, texts in call.texts.items()}
+    if request.loader == "torch":
+        writer = copy_of(request.function, _jit_compile=read, remove_extension_h_precompiler_headers=lambda: None)
+        arguments |= {"use_pch": False}
+    else:
+        build = copy_of(
+            request.function.__globals__["build_inline"], _build_impl=read, _resolve_gpu_backend=lambda _: "cuda"
+        )
+        writer = copy_of(request.function, build_inline=build, load_module=lambda texts, **options: texts)
+    with tempfile.TemporaryDirectory(prefix="strata-") as folder:
+        return dict(writer(**arguments | {"build_directory": folder}))
+
+
+def _place(folder: Path, project: Path) -> Any:
+    """Where another machine finds the folder, or None if it has no way to."""
+    installed = [Path(entry).resolve() for entry in sys.path if entry.endswith("-packages")]
+    for site in installed:
+        if site in folder.parents and (parts := folder.relative_to(site).parts)[0].isidentifier():
+            return {"package": parts[0], "path": "/".join(parts[1:]) or "."}
+    if folder.is_relative_to(project):
+        return folder.relative_to(project).as_posix()
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        if (
+            name.isidentifier()
+            and file.endswith("__init__.py")
+            and folder.is_relative_to(home := Path(file).resolve().parent)
+        ):
+            return {"package": name, "path": folder.relative_to(home).as_posix()}
+    return None
+
+
+def _embed(call: Call, places: list[Any], names: list[str]) -> dict[str, str]:
+    """Files that lie anywhere else, as generated ones do, go into the recording. Fills in their `places`."""
+    outside = [Path(folder) for folder, place in zip(call.folders, places, strict=True) if place is None]
+    if not outside:
+        return {}
+    known = [Path(folder) for folder, place in zip(call.folders, places, strict=True) if place]
+    found = call.files(names)
+    files = {
+        path: file.data
+        for path, file in zip(map(Path, found.paths), found.files, strict=True)
+        if any(map(path.is_relative_to, outside)) or not any(map(path.is_relative_to, known))
+    }
+    if sum(map(len, files.values())) > _MOST_EMBEDDED:
+        raise NotAValueError(
+            f"it reads over {_MOST_EMBEDDED // 10**6} MB from {outside[0]}, which is neither in the project nor in an "
+            "installed package. Move that folder into the project"
+        )
+    # A folder that `..` leads to is kept too, so that the files keep their places among one another.
+    above = {Path(real) for real in found.folders.values() if any(each.is_relative_to(real) for each in outside)}
+    tops = sorted({*outside, *(above if not found.has_absolute_names else ())}, key=lambda each: len(each.parts))
+    numbers: dict[Path, int] = {}
+
+    def name_of(path: Path) -> str | None:
+        top = next(filter(path.is_relative_to, tops), None)
+        if not top:
+            return None
+        return (Path(f"outside{numbers.setdefault(top, len(numbers))}") / path.relative_to(top)).as_posix()
+
+    for index, folder in enumerate(call.folders):
+        places[index] = places[index] or {"embedded": name_of(Path(folder))}
+    return {name: os.fsdecode(data) for path, data in files.items() if (name := name_of(path))}

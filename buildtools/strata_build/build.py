@@ -29,6 +29,7 @@ from strata_build.wheels.caches import cell_wheel, top_wheel
 from strata_build.wheels.provenance import cell_toolchain
 from strata_build.wheels.runtime import runtime_wheel
 from strata_build.wheels.setuptools_runner import Wheel
+from strata_kernels.audit.text import counted
 from strata_kernels.format.entries import KernelBlock, LeftOut, Library, Variant
 from strata_kernels.format.manifest import FILE_NAME, write_manifest
 from strata_kernels.format.signature import canonical
@@ -115,7 +116,7 @@ def _build(
     for cell in cells:
         plan = plans[cell.arch]
         variants, libraries = sum(not request.unsupported for request in plan.requests), len(plan.libraries)
-        extensions = f", with {len(plan.extensions)} extensions" * bool(plan.extensions)
+        extensions = f", with {counted(len(plan.extensions), 'extension')}" * bool(plan.extensions)
         print(
             f"{cell}: {variants} Triton variants and {libraries} CUDA libraries to build{extensions}", file=sys.stderr
         )

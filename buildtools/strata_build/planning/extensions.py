@@ -151,13 +151,16 @@ def _check(call: ExtensionCall, links: dict[str, Path]) -> None:
 
 def _torches(project: Project, recorded: str = "") -> tuple[str, ...]:
     """The project's, or else the environment's, or else the one that was recorded, or else the newest."""
-    if project.torch:
-        return project.torch
+    return project.torch or _default(
+        project, "torch", installed_torch() or recorded or LOCKED_TORCHES[-1], LOCKED_TORCHES
+    )
+
+
+def installed_torch() -> str | None:
     try:
-        found = importlib.metadata.version("torch").partition("+")[0]
+        return importlib.metadata.version("torch").partition("+")[0]
     except importlib.metadata.PackageNotFoundError:
-        found = recorded or LOCKED_TORCHES[-1]
-    return _default(project, "torch", found, LOCKED_TORCHES)
+        return None
 
 
 def _pythons(project: Project) -> tuple[str, ...]:

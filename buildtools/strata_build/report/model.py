@@ -19,6 +19,17 @@ class VariantReport:
     compiler: str
     checked: str | None = None  # why its first launch runs Triton's front end
     lowerings: list[dict[str, Any]] = field(default_factory=list)
+    blocks: list["BlockReport"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class BlockReport:
+    """One kernel of a CUDA library or an extension."""
+
+    kernel: str
+    registers: int
+    largest: int  # the most threads that a block may have, by those registers
+    declared: int  # by `__launch_bounds__`, or 0
 
 
 @dataclass(frozen=True)

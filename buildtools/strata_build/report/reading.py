@@ -7,7 +7,7 @@ from strata_build.errors import BuildError, InputError
 from strata_build.release.set_check import cache_problems
 from strata_build.release.wheel_files import WheelFile
 from strata_build.report.evidence import LEVELS, Run, levels_for
-from strata_build.report.model import CellReport, KernelReport, Omission, Report, VariantReport
+from strata_build.report.model import BlockReport, CellReport, KernelReport, Omission, Report, VariantReport
 from strata_kernels.errors import CacheError
 from strata_kernels.format.manifest import Manifest
 from strata_matrix import CELLS, Cell
@@ -68,7 +68,12 @@ def _kernels(manifest: Manifest, levels: dict[str, str], inspection: str) -> Ite
             omitted[library.name, "cuda"].append(Omission(library.label, library.left_out))
         else:
             figures = library.static_shared, library.registers, library.spills, library.tensor_cores
-            images[library.name, "cuda"].append(VariantReport(library.label, {}, *figures, library.compiler))
+            blocks = [
+                BlockReport(row.kernel, row.registers, row.largest, row.declared) for row in manifest.blocks(library)
+            ]
+            images[library.name, "cuda"].append(
+                VariantReport(library.label, {}, *figures, library.compiler, blocks=blocks)
+            )
     for name, kind in sorted({*images, *omitted}):
         built = sorted(images[name, kind], key=lambda image: image.label)
         level = max(inspection, levels.get(name, inspection), key=LEVELS.index)

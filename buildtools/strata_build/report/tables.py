@@ -61,6 +61,16 @@ def variants_of(cell: CellReport) -> Table:
     return [["variant", "shared memory", "registers", "spilled bytes", "tensor cores", "config", "lowerings"], *rows]
 
 
+def blocks_of(cell: CellReport) -> Table:
+    rows = [
+        [image.label, str(block.registers), str(block.largest), str(block.declared or "-"), block.kernel]
+        for kernel in cell.kernels
+        for image in kernel.variants
+        for block in image.blocks
+    ]
+    return [["library", "registers", "largest block", "declared", "CUDA kernel"], *rows]
+
+
 def omissions(report: Report) -> Table:
     rows = [[omission.label, " ".join(cells), omission.reason] for omission, cells in report.omissions.items()]
     return [["left out", "of", "because"], *rows]

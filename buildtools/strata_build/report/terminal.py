@@ -18,6 +18,8 @@ def as_text(report: Report, *, variants: bool) -> str:
         parts.append(f"{cell.cell} ({cell.family}, {show_size(cell.size)})\n{_table(tables.kernels_of(cell), '  ')}")
         if variants:
             parts.append(_table(tables.variants_of(cell), "  "))
+            if len(blocks := tables.blocks_of(cell)) > 1:
+                parts.append(_table(blocks, "  "))
     if report.omissions:
         parts.append(_table(tables.omissions(report)))
     ending = [*report.remarks, tables.verdict(report), *(f"- {failure}" for failure in report.failures)]

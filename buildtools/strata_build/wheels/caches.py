@@ -68,7 +68,9 @@ def _finder(project: Project) -> dict[str, bytes]:
     """A .pth file that makes the declared extensions importable. It imports nothing until one of them is."""
     if not (names := tuple(extension.name for extension in project.extensions)):
         return {}
-    find = f"__import__('strata_kernels.runtime.extensions', fromlist=['*']).find_declared({project.name!r}, name)"
+    find = (
+        f"__import__('strata_kernels.runtime.extensions.loading', fromlist=['*']).find_declared({project.name!r}, name)"
+    )
     find_spec = f"lambda self, name, *others, **options: {find} if name in {names!r} else None"
     line = f"import sys; sys.meta_path.append(type('StrataFinder', (), {{'find_spec': {find_spec}}})())\n"
     return {f"{project_folder(project.name).replace('/', '-')}.pth": line.encode()}

@@ -27,7 +27,7 @@ from strata_kernels.interop.capture import (
     run_config,
 )
 from strata_kernels.interop.device_queries import answer_as, truthfully
-from strata_kernels.interop.extensions import MODULES, Request, take_calls
+from strata_kernels.interop.extensions import MODULES, LoadRequest, take_calls
 from strata_kernels.interop.extensions.stand_ins import StandInFinder, StandInModule, define_ops
 from strata_kernels.interop.import_hooks import when_imported
 from strata_kernels.interop.inductor import InductorHooks, has_cpu_kernels, keep_our_driver, torch_release
@@ -67,11 +67,11 @@ def install(
         sys.meta_path.insert(0, StandInFinder(declared, lambda name: recorder.note(WARNINGS, _NOT_RUN.format(name))))
 
 
-def _record_extension(recorder: "_Recorder", project: Path, request: Request) -> Any:
-    from strata_kernels.interop.extensions.calls import Call
+def _record_extension(recorder: "_Recorder", project: Path, request: LoadRequest) -> Any:
+    from strata_kernels.interop.extensions.calls import LoadCall
     from strata_kernels.interop.extensions.describing import describe_call, inline_sources
 
-    recorder.record(f"The extension {request.name}", lambda: describe_call(Call(request), project))
+    recorder.record(f"The extension {request.name}", lambda: describe_call(LoadCall(request), project))
     lacking = request.lacking_tool()
     if not lacking and (recorder.on_gpu or not request.uses_cuda):
         with truthfully():
@@ -79,7 +79,7 @@ def _record_extension(recorder: "_Recorder", project: Path, request: Request) ->
     why = f" This machine has no {lacking}." * recorder.on_gpu
     recorder.note(WARNINGS, _NOT_RUN.format(request.name) + why)
     with contextlib.suppress(NotAValueError):
-        call = Call(request)
+        call = LoadCall(request)
         files = [os.fsdecode(file.data) for file in call.files(()).files[: len(call.reads)]]
         define_ops(request.name, [*files, *inline_sources(call).values()])
     return StandInModule(request.name) if request.arguments.get("is_python_module", True) else f"{request.name}.so"

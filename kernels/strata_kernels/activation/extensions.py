@@ -10,11 +10,11 @@ from strata_kernels.format.entries import Library
 from strata_kernels.format.signature import NotAValueError
 from strata_kernels.format.sources import Sources
 from strata_kernels.interop.device_queries import truthfully
-from strata_kernels.interop.extensions import MODULES, Request, take_calls
-from strata_kernels.interop.extensions.calls import Call
+from strata_kernels.interop.extensions import MODULES, LoadRequest, take_calls
+from strata_kernels.interop.extensions.calls import LoadCall
 from strata_kernels.interop.patches import Patches
 from strata_kernels.runtime.cache import Cache
-from strata_kernels.runtime.extensions import DeclaredFinder, load_module, prepare_build, select, unloadable
+from strata_kernels.runtime.extensions.loading import DeclaredFinder, load_module, prepare_build, select, unloadable
 
 
 class ExtensionServer:
@@ -32,7 +32,7 @@ class ExtensionServer:
             self._taken.add(loader)
             take_calls(self._patches, loader, self._answer)
 
-    def _answer(self, request: Request) -> Any:
+    def _answer(self, request: LoadRequest) -> Any:
         active = self._active()
         try:
             return _serve(request, active.caches)
@@ -49,15 +49,15 @@ class ExtensionServer:
             return request.compile()
 
 
-def _describe(request: Request, active: Active) -> dict[str, Any]:
+def _describe(request: LoadRequest, active: Active) -> dict[str, Any]:
     from strata_kernels.interop.extensions.describing import describe_call, project_of
 
-    return describe_call(Call(request), project_of(active.recording or ""))
+    return describe_call(LoadCall(request), project_of(active.recording or ""))
 
 
-def _serve(request: Request, caches: tuple[Cache, ...]) -> Any:
+def _serve(request: LoadRequest, caches: tuple[Cache, ...]) -> Any:
     try:
-        call = Call(request)
+        call = LoadCall(request)
     except NotAValueError as error:
         raise MissError(f"No wheel can hold the extension {request.name}: {error}.") from None
     errors: list[StrataError] = []
@@ -75,7 +75,7 @@ def _serve(request: Request, caches: tuple[Cache, ...]) -> Any:
     )
 
 
-def _serve_from(cache: Cache, call: Call) -> Any:
+def _serve_from(cache: Cache, call: LoadCall) -> Any:
     request, selection = call.request, select(cache)
     manifest = selection.manifest
     wheel = f"the {manifest.cell} wheel of {manifest.project} {manifest.version}"
@@ -111,7 +111,7 @@ def _difference(build: Library, now: Sources) -> str:
     return f"see {', '.join(names[:5])}" if names else "one of its headers is found in another folder"
 
 
-def _load(request: Request, path: str) -> Any:
+def _load(request: LoadRequest, path: str) -> Any:
     """Gives what the loader itself would."""
     if request.loader == "tvm-ffi":
         options = {name: value for name, value in request.arguments.items() if name == "keep_module_alive"}

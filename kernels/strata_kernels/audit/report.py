@@ -61,6 +61,7 @@ def subject_json(subject: Subject, archs: Sequence[Arch], driver: Version | None
         "name": subject.name,
         "version": subject.version,
         "known_as": subject.package.name or None,
+        "torch_mismatch": subject.torch_mismatch,
         "verdicts": {arch.name: subject.judge(arch.number, driver).as_json() for arch in archs},
         "files": [_library_json(library, archs, driver) for library in subject.libraries],
     }

@@ -38,13 +38,21 @@ class Subject(NamedTuple):
     version: str | None = None
     torch_cuda: Version | None = None  # of the torch beside an installed package
     distribution: str | None = None  # an installed package's name for pip
+    torch_mismatch: str | None = None  # why it cannot be imported beside the torch that it was checked against
 
     @property
     def errors(self) -> list[str]:
         return [library.error for library in self.libraries if library.error]
 
     def judge(self, gpu: int, driver: Version | None = None) -> Verdict:
-        """The worst verdict among the files that would be loaded."""
+        verdict = self.judge_code(gpu, driver)
+        if not self.torch_mismatch or self.errors:
+            return verdict
+        besides = f"; besides, {verdict.reason}" * (verdict.status in (Status.NO, Status.PARTIAL))
+        return Verdict(Status.NO, f"torch mismatch: {self.torch_mismatch}{besides}")
+
+    def judge_code(self, gpu: int, driver: Version | None = None) -> Verdict:
+        """The worst verdict among the files that would be loaded, whatever the torch."""
         if self.errors:
             return Verdict(Status.NO, self.errors[0].removesuffix("."))
         floor = self.package.min_arch

@@ -1,11 +1,13 @@
 """The values that the readers return."""
 
+import re
 from typing import Literal, NamedTuple
 
 from strata_kernels.errors import StrataError
 from strata_matrix import Target, Version
 
 Compression = Literal["lz4", "zstd"]
+TORCH_LIBRARY = re.compile(r"lib(c10|torch)(_cpu|_cuda|_cuda_cpp|_cuda_cu|_hip|_python)?\.so")
 
 
 class BinaryError(StrataError):
@@ -45,10 +47,17 @@ class Fatbin(NamedTuple):
 class Binary(NamedTuple):
     fatbins: tuple[Fatbin, ...]
     needed: tuple[str, ...] = ()
+    # Of a library that links torch's: the symbols in torch's namespaces that it must be given, and those that it has.
+    takes_from_torch: frozenset[str] = frozenset()
+    adds_to_torch: frozenset[str] = frozenset()
 
     @property
     def images(self) -> tuple[Image, ...]:
         return tuple(image for fatbin in self.fatbins for image in fatbin.images)
+
+    @property
+    def torch_libraries(self) -> tuple[str, ...]:
+        return tuple(filter(TORCH_LIBRARY.fullmatch, self.needed))
 
     @property
     def cudart_major(self) -> int | None:

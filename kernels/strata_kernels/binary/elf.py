@@ -5,6 +5,7 @@ are made, which is slow on a large library and unbounded on a damaged one.
 """
 
 import functools
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,6 +18,7 @@ MAGIC = b"\x7fELF"
 _MOST_RECORDS = 1 << 20
 _MOST_DYNAMIC_TAGS = 4096
 _LONGEST_NAME = 4096
+_MOST_NAME_BYTES = 1 << 26
 _SYMBOL = struct.Struct("<IBxH16x")  # its name, its binding and type, and its section
 _WEAK = 2
 
@@ -49,21 +51,35 @@ class Elf:
         self._file.part(self.header.e_phoff, self.header.e_phnum * self.header.e_phentsize, "the program headers")
 
     def needed(self) -> tuple[str, ...]:
+        return self.dynamic_names("DT_NEEDED")
+
+    def dynamic_names(self, kind: str) -> tuple[str, ...]:
         names = []
         for body, strings in self._tables("SHT_DYNAMIC"):
             if body.size > _MOST_DYNAMIC_TAGS * self._structs.Elf_Dyn.sizeof():
                 raise FormatError("its dynamic section is implausibly large")
             tags = self._records(body, self._structs.Elf_Dyn)
-            names += [_string(strings, tag.d_val) for tag in tags if tag.d_tag == "DT_NEEDED"]
+            names += [_string(strings, tag.d_val) for tag in tags if tag.d_tag == kind]
         return tuple(names)
 
-    def undefined_symbols(self, *, weak: bool = True) -> frozenset[str]:
+    def undefined_symbols(self) -> frozenset[str]:
         return frozenset(
             _string(strings, name)
             for body, strings in self._tables("SHT_DYNSYM")
-            for name, info, section in self._symbols(body)
-            if name and not section and (weak or info >> 4 != _WEAK)
+            for name, _, section in self._symbols(body)
+            if name and not section
         )
+
+    def symbols_like(self, pattern: re.Pattern[bytes]) -> tuple[frozenset[str], frozenset[str]]:
+        """Those that start so: the ones that it cannot load without, and the ones that it defines."""
+        taken: set[str] = set()
+        given: set[str] = set()
+        for body, strings in self._tables("SHT_DYNSYM"):
+            names = strings.peek(0, min(strings.size, _MOST_NAME_BYTES))
+            for name, info, section in self._symbols(body):
+                if (section or info >> 4 != _WEAK) and pattern.match(names, name):
+                    (given if section else taken).add(_string(strings, name))
+        return frozenset(taken), frozenset(given)
 
     def defined(self, names: Iterable[str]) -> set[str]:
         """Those of these dynamic symbols that it has. They are looked up as the loader does, in its hash table."""

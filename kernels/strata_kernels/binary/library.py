@@ -1,8 +1,9 @@
 """The fatbins of a host library, program or object file."""
 
+import re
 import struct
 
-from strata_kernels.binary.contents import Binary
+from strata_kernels.binary.contents import TORCH_LIBRARY, Binary
 from strata_kernels.binary.elf import Elf
 from strata_kernels.binary.fatbin import read_fatbins
 from strata_kernels.binary.window import FormatError
@@ -11,6 +12,11 @@ _LOADED, _RELOCATABLE, _WRAPPERS = ".nv_fatbin", "__nv_relfatbin", ".nvFatBinSeg
 _WRAPPER = struct.Struct("<4xIQ8x")  # __fatBinC_Wrapper_t of CUDA's fatbinary_section.h: version, address of the fatbin
 _LINK_VERSION, _ADDRESS_AT = 2, 8
 _MOST_WRAPPERS = 250_000
+# Its C++ namespaces, its converters for pybind11, and its C interfaces.
+_TORCH_SYMBOL = re.compile(
+    rb"_Z(T[A-Z]|GV)?Z?NK?(8pybind116detail11type_casterIN)?(3c10|2at|5torch|6caffe2)|(_Z\d+)?THP[A-Z]|aoti_torch_"
+    rb"|torch_(call_dispatcher|library_impl|parallel_for|get_|set_|new_|delete_|list_|string_|c10_|from_blob)"
+)
 
 
 def read_library(elf: Elf) -> Binary:
@@ -25,7 +31,11 @@ def read_library(elf: Elf) -> Binary:
             if base + offset in linked:
                 fatbin = fatbin._replace(stage="linked" if link_inputs else "stub")
             fatbins.append(fatbin)
-    return Binary((*fatbins, *link_inputs), elf.needed())
+    binary = Binary((*fatbins, *link_inputs), elf.needed())
+    if not binary.torch_libraries or any(map(TORCH_LIBRARY.fullmatch, elf.dynamic_names("DT_SONAME"))):
+        return binary
+    taken, given = elf.symbols_like(_TORCH_SYMBOL)
+    return binary._replace(takes_from_torch=taken, adds_to_torch=given)
 
 
 def _linked_addresses(elf: Elf) -> set[int]:

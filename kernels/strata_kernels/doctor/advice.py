@@ -9,7 +9,7 @@ from typing import Any
 
 from strata_kernels.audit.verdicts import describe_driver, why_driver_cannot_drive
 from strata_kernels.doctor.findings import Finding, Fix
-from strata_kernels.runtime.builds import install_torch
+from strata_kernels.runtime.extensions.builds import install_torch
 from strata_matrix import Target, Version, arch_for
 
 

@@ -1,19 +1,24 @@
 """The checks: each looks at one GPU and one part of the environment. None imports what it examines."""
 
+import importlib.metadata
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from strata_kernels.audit.inspection import find_problems
-from strata_kernels.audit.packages import known_packages
-from strata_kernels.audit.reading.installed import read_installed
+from strata_kernels.audit.packages import known_packages, package_named
+from strata_kernels.audit.reading.installed import importable_torch, read_installed
 from strata_kernels.audit.subjects import Subject
 from strata_kernels.audit.verdicts import Status, describe_driver, why_driver_cannot_drive
 from strata_kernels.doctor.advice import card_findings, torch_fix
 from strata_kernels.doctor.findings import Finding, Fix, Level
 from strata_kernels.doctor.machine import Machine
+from strata_kernels.errors import MissError
 from strata_kernels.format.entries import Library, Variant
 from strata_kernels.runtime.discovery import SHIPPED, Installed, find_installed, installed_projects
 from strata_kernels.runtime.driver import Device
+from strata_kernels.runtime.extensions.builds import Host, Torch, choose_build
 from strata_kernels.runtime.selection import Selection, choose_cell
 from strata_matrix import CUDAS, Version, arch_for, driver_branch
 
@@ -24,6 +29,7 @@ class Environment(NamedTuple):
     torch: Subject | None
     caches: tuple[Installed, ...]
     backends: dict[str, Subject | None]
+    on_torch: tuple[Subject, ...] = ()  # the other packages that require torch
 
     @classmethod
     def read(cls) -> "Environment":
@@ -34,6 +40,7 @@ class Environment(NamedTuple):
             read_installed("torch", with_optional=False),
             tuple(found or [find_installed(SHIPPED)]),
             {name: read_installed(name, with_optional=False) for name in backends},
+            tuple(filter(None, (read_installed(name, with_optional=False) for name in _others_on_torch()))),
         )
 
     def inventory(self) -> Iterator[tuple[str, str]]:
@@ -45,6 +52,15 @@ class Environment(NamedTuple):
         yield from ((name, _describe(subject)) for name, subject in self.backends.items())
 
 
+def _others_on_torch() -> list[str]:
+    found = {
+        each.name
+        for each in importlib.metadata.distributions()
+        if any(re.match(r"torch(?![\w.-])", requirement) for requirement in each.requires or ())
+    }
+    return sorted(name for name in found if name and not package_named(name).is_backend)
+
+
 def _describe(subject: Subject | None) -> str:
     if not subject:
         return "not installed"
@@ -53,12 +69,14 @@ def _describe(subject: Subject | None) -> str:
 
 
 def examine(gpu: Device, machine: Machine, environment: Environment) -> list[Finding]:
+    backends = [subject for subject in environment.backends.values() if subject]
     return [
         *_check_driver(gpu, machine.driver),
         *card_findings(gpu.number, gpu.name if machine.is_local else None),
         _check_torch(environment.torch, gpu, machine),
         *(_check_cache(cache, gpu, machine, environment.torch) for cache in environment.caches),
-        *(_check_backend(subject, gpu, machine) for subject in environment.backends.values() if subject),
+        *(_torch_mismatch(subject) for subject in (*backends, *environment.on_torch) if subject.torch_mismatch),
+        *(_check_backend(subject, gpu, machine) for subject in backends if _has_more_to_say(subject, gpu, machine)),
     ]
 
 
@@ -111,6 +129,14 @@ def _check_cache(cache: Installed, gpu: Device, machine: Machine, torch: Subject
         return Finding(
             "problem" if reinstall else "warning", cache.project, f"{chosen}, but {cause}", reinstall, passed
         )
+    if error := _why_no_build_fits(selection):
+        return Finding(
+            "problem",
+            cache.project,
+            f"{chosen}, but {error.cause}",
+            Fix("Make the extension and this environment agree.", error.command),
+            passed,
+        )
     if selection.manifest.format == 1 and selection.manifest.variants():
         purpose = f"Build the wheels of {cache.project} again with this strata-kernels, or ask their maker to."
         text = f"{chosen}, but strata-kernels 0.1.0 built it, and some of its Triton kernels may give wrong numbers"
@@ -125,6 +151,27 @@ def _check_cache(cache: Installed, gpu: Device, machine: Machine, torch: Subject
     blocked = _blocked_images(selection)
     level: Level = "warning" if blocked or selection.level != "native" else "ok"
     return Finding(level, cache.project, chosen + how[selection.level], fix, (*blocked, *passed))
+
+
+def _why_no_build_fits(selection: Selection) -> MissError | None:
+    """What loading the first extension that does not fit this environment would raise."""
+    if not selection.manifest.extensions:
+        return None
+    torch, tvm_ffi = importable_torch(), next(iter(importlib.metadata.distributions(name="apache-tvm-ffi")), None)
+    host = Host.of_process()._replace(
+        torch=Torch(torch.version, torch.commit, torch.cuda) if torch else None,
+        tvm_ffi=tvm_ffi.version if tvm_ffi else None,
+    )
+    builds = defaultdict(list)
+    for build in selection.manifest.libraries():
+        if build.loader and not (build.left_out or selection.why_not(build)):
+            builds[build.name, build.call].append(build)
+    try:
+        for listed in builds.values():
+            choose_build(selection, listed, host)
+    except MissError as error:
+        return error
+    return None
 
 
 def _format_1_faults(selection: Selection) -> Iterator[str]:
@@ -145,7 +192,21 @@ def _blocked_images(selection: Selection) -> list[str]:
     return [f"{len(reasons)} of its {len(images)} images cannot run, such as {reasons[0]}"] if reasons else []
 
 
+def _torch_mismatch(subject: Subject) -> Finding:
+    name = subject.package.name or subject.name
+    options = "--force-reinstall --no-deps --no-cache-dir --no-build-isolation --no-binary :all:"
+    purpose = f"Install the torch that {name} was built for, or a build of {name} for this torch, or compile one."
+    fix = Fix(purpose, f"pip install {options} {subject.distribution}")
+    return Finding("warning", name, f"torch mismatch: {subject.torch_mismatch}", fix)
+
+
+def _has_more_to_say(subject: Subject, gpu: Device, machine: Machine) -> bool:
+    """A package that cannot be imported gets no line that calls it ok."""
+    return not subject.torch_mismatch or subject.judge_code(gpu.number, machine.driver).status is Status.NO
+
+
 def _check_backend(subject: Subject, gpu: Device, machine: Machine) -> Finding:
+    subject = subject._replace(torch_mismatch=None)
     name, verdict = subject.package.name, subject.judge(gpu.number, machine.driver)
     if verdict.status is Status.NO:
         if subject.errors:

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import sys
 from importlib import resources
 from pathlib import Path
 
@@ -11,9 +12,8 @@ from strata_build.commands import read_archs
 from strata_build.errors import InputError
 from strata_kernels import __version__
 from strata_kernels.runtime.discovery import canonical_name
-from strata_matrix import cells_for
+from strata_matrix import LOCKED_PYTHONS, LOCKED_TORCHES, cells_for
 
-_SKIPPED_FOLDERS = ("build", "dist", "node_modules", "site-packages", "third_party")
 _EXAMPLE = """
 # An example of a declared kernel. Recorded kernels need no table, so delete this once you have recorded yours.
 [triton.add]
@@ -29,9 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("project", nargs="?", type=Path, default=Path(), help="default: this folder")
     parser.add_argument("--name", help="of the wheels; default: the folder's name, with -kernels")
     parser.add_argument("--arch", action="append", metavar="LIST", help="the archs to publish; default: all")
+    parser.add_argument("--no-setup", action="store_true", help="don't run setup.py to find its CUDAExtensions")
 
 
 def run(args: argparse.Namespace) -> int:
+    from strata_build.planning.extensions import installed_torch
+    from strata_build.scaffolding.setups import SetupTables, tables_from_setup
+    from strata_build.scaffolding.survey import survey
     from strata_build.store.files import write_atomically
 
     folder = args.project
@@ -40,20 +44,30 @@ def run(args: argparse.Namespace) -> int:
     archs = read_archs(args.arch or ["all"])
     cells_for(archs)
     name = _name(args.name, folder)
-    has_triton, cuda_sources = _survey(folder)
+    has_triton, loaders, cuda_sources, has_setup = survey(folder)
+    torch = next((each for each in LOCKED_TORCHES if each == installed_torch()), LOCKED_TORCHES[-1])
+    python = next((each for each in LOCKED_PYTHONS if each == "{}.{}".format(*sys.version_info)), LOCKED_PYTHONS[-1])
+    declared = tables_from_setup(folder, archs, torch) if has_setup and not args.no_setup else SetupTables()
+    has_extensions = bool(loaders or declared.toml)
+    if has_extensions:  # an extension's kernels often lie in files that include nothing of torch's
+        cuda_sources = []
 
     toml = f'format = 1\n\n[cache]\nname = "{name}"\nversion = "0.1.0"\narchs = "{" ".join(map(str, archs))}"\n'
+    toml += f'torch = "{torch}"\npython = "{python}"\n' * bool(declared.toml or "torch" in loaders)
     requirements = f"nox strata-kernels[build]>={__version__}" + " torch triton" * has_triton
+    requirements += " apache-tvm-ffi" * ("apache-tvm-ffi" in loaders)
     files = {
         "noxfile.py": _template("noxfile.py.in"),
         ".github/workflows/kernels.yml": _template("kernels.yml").replace("@REQUIREMENTS@", json.dumps(requirements)),
     }
-    if has_triton or not cuda_sources:  # the kernels may be an installed package's
+    is_recorded = has_triton or loaders or not (cuda_sources or declared.toml)  # or an installed package has them
+    if is_recorded:
         toml += 'launches = ["launches.jsonl"]\n' + 'import-paths = ["src"]\n' * (folder / "src").is_dir()
         files["launches.jsonl"] = ""
+    toml += declared.toml
     if cuda_sources:
         toml += f"\n[cuda.main]\nsources = {json.dumps(cuda_sources, ensure_ascii=False)}\n"
-    elif not has_triton:
+    elif not (has_triton or has_extensions):
         toml += _EXAMPLE
         files["example_kernel.py"] = _template("example_kernel.py.in")
     files["strata.toml"] = toml
@@ -64,6 +78,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"{'Wrote' if folder / file in new else 'Kept your own'} {folder / file}")
     if folder / "noxfile.py" not in new:
         print("Your noxfile lacks the sessions that the workflow calls. To see them, run init in an empty folder.")
+    for note in declared.notes:
+        print(f"warning: {note}", file=sys.stderr)
     print("Next, in the project's folder:")
     if "launches.jsonl" in files:
         print(f"  strata-build record --arch {archs[0]} --out launches.jsonl -- python WORKLOAD.py")
@@ -85,16 +101,3 @@ def _name(given: str | None, folder: Path) -> str:
     if not re.fullmatch(schema["properties"]["cache"]["properties"]["name"]["pattern"], given):
         raise InputError(f"{given!r} cannot name a wheel. Use letters, digits and hyphens: myengine-kernels.")
     return canonical_name(given)
-
-
-def _survey(folder: Path) -> tuple[bool, list[str]]:
-    """Whether the project has Triton kernels, and its CUDA sources that don't need libtorch."""
-    has_triton, sources = False, []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _SKIPPED_FOLDERS)
-        for path in filter(Path.is_file, (Path(parent, name) for name in sorted(names))):
-            if path.suffix == ".py" and not has_triton:
-                has_triton = bool(re.search(rb"triton\.jit|torch\.compile", path.read_bytes()))
-            elif path.suffix == ".cu" and not re.search(rb'include\s*[<"](torch|ATen|c10)/', path.read_bytes()):
-                sources.append(path.relative_to(folder).as_posix())
-    return has_triton, sources

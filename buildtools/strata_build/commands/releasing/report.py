@@ -25,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--accept", action="append", default=[], metavar="NAME", help="an intended loss: KERNEL, ARCH or KERNEL@ARCH"
     )
     parser.add_argument("--evidence", type=Path, metavar="DIR", help="test results; default: evidence/ by the wheels")
-    parser.add_argument("--variants", action="store_true", help="list each variant with its config")
+    parser.add_argument(
+        "--variants", action="store_true", help="list each variant, and each CUDA kernel's largest block"
+    )
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write one self-contained page")
     parser.add_argument("--summary", type=Path, metavar="FILE", help="also append Markdown, as to $GITHUB_STEP_SUMMARY")
     parser.add_argument("--json", action="store_true")

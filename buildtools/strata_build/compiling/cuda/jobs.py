@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from strata_build.compiling.cuda.blocks import declared_bounds, registers_used
+from strata_build.compiling.blocks import declared_bounds, registers_used
 from strata_build.compiling.cuda.nvcc import TOOLCHAINS_ALIAS, Nvcc
 from strata_build.compiling.ptx import opcodes
 from strata_build.compiling.ptxas import read_resources

@@ -10,7 +10,7 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
-from strata_build.compiling.cuda.blocks import registers_used
+from strata_build.compiling.blocks import registers_used
 from strata_build.compiling.cuda.nvcc import Nvcc
 from strata_build.compiling.ptxas import read_resources
 from strata_build.compiling.tools import Tools

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from strata_build.compiling import gates
+from strata_build.compiling.blocks import largest_block, why_below_bounds
 from strata_build.compiling.cuda.advice import advice_for, errors_in
-from strata_build.compiling.cuda.blocks import largest_block, why_below_bounds
 from strata_build.compiling.cuda.linking import Linking, demangled
 from strata_build.compiling.cuda.objects import SourceError, Workspace, compile_object
 from strata_build.compiling.ptx import uses_tensor_cores
@@ -124,7 +124,8 @@ def shipped(
         warnings.append(
             f"{row.label} has {len(limited)} of {len(blocks)} kernels whose registers rule out a block of "
             f"{MAX_THREADS} threads on {cell.arch}. The tightest is {least.kernel[:200]}, with at most "
-            f"{least.largest}. `strata-build report` lists them. Give them __launch_bounds__, and the build checks it."
+            f"{least.largest}. `strata-build report --variants` lists them. With __launch_bounds__, the build checks "
+            "that a kernel's block fits."
         )
     return Outcome((row, *blocks), {row.file: linked.data}, tuple(warnings))
 

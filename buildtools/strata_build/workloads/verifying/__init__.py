@@ -27,6 +27,15 @@ def verify_cell(
         findings = [RunFinding(**json.loads(line)) for line in file.read_bytes().splitlines()]
     if status:
         findings.append(RunFinding("failed", f"The workload ended with status {status}."))
+    elif manifest.extensions and not manifest.variants():
+        findings.append(
+            RunFinding(
+                "failed",
+                "Only Triton kernels can be compared, and this wheel has none. To check its extensions, install it "
+                f"and run the project's own tests with STRATA_KERNELS_ACTIVATE={manifest.project} and "
+                "STRATA_KERNELS_ON_MISS=error.",
+            )
+        )
     elif not any(finding.compared for finding in findings):
         findings.append(
             RunFinding(

@@ -15,11 +15,11 @@ from strata_kernels.audit.packages import Package, normalize, package_named
 from strata_kernels.audit.reading.folders import binaries_under
 from strata_kernels.audit.subjects import Subject, is_binary_name, read_libraries
 from strata_kernels.audit.text import printable
+from strata_kernels.audit.torches import TorchFolder, against_torch
 from strata_kernels.binary import read_binary
 from strata_matrix import Version
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-_TORCH_CUDA = re.compile(rb"""^cuda\b[^=\n]*=\s*['"](\d{1,2})\.(\d{1,2})""", re.MULTILINE)
 
 
 class _Install(NamedTuple):
@@ -46,17 +46,20 @@ def read_installed(name: str, *, with_optional: bool = True) -> Subject | None:
     files = found.files
     wanted = [file for file in files if with_optional or package.role(file) != "optional"]
     libraries = read_libraries(wanted, package, lambda file: read_binary(files[file]))
-    return Subject(name, libraries, package, found.version, torch_cuda(), found.distribution or name)
+    subject = Subject(name, libraries, package, found.version, torch_cuda(), found.distribution or name)
+    return subject if package_named(top).name == "torch" else against_torch(subject, importable_torch())
+
+
+def importable_torch() -> TorchFolder | None:
+    """The one that `import torch` would load."""
+    spec = _find_module("torch")
+    return TorchFolder.at(os.path.dirname(spec.origin)) if spec and spec.origin else None
 
 
 def torch_cuda() -> Version | None:
     """The CUDA version of the torch that `import torch` would load. None if there is no torch, or it has no CUDA."""
-    spec = _find_module("torch")
-    path = os.path.join(os.path.dirname(spec.origin), "version.py") if spec and spec.origin else ""
-    if not os.path.isfile(path):
-        return None
-    with open(path, "rb") as file:
-        match = _TORCH_CUDA.search(file.read())
+    torch = importable_torch()
+    match = re.match(r"(\d{1,2})\.(\d{1,2})", torch.cuda or "") if torch else None
     return Version(int(match[1]), int(match[2])) if match else None
 
 

@@ -14,7 +14,7 @@ from strata_kernels.interop.patches import Patches
 MODULES = {"torch": "torch.utils.cpp_extension", "tvm-ffi": "tvm_ffi.cpp.extension"}
 
 
-class Request(NamedTuple):
+class LoadRequest(NamedTuple):
     """One call of `load` or `load_inline`."""
 
     loader: str
@@ -56,14 +56,14 @@ class Request(NamedTuple):
         return self.function(**self.arguments)
 
 
-def take_calls(patches: Patches, loader: str, answer: Callable[[Request], Any]) -> None:
+def take_calls(patches: Patches, loader: str, answer: Callable[[LoadRequest], Any]) -> None:
     def take(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         try:
             bound = inspect.signature(function).bind(*args, **kwargs)
         except TypeError:
             return function(*args, **kwargs)  # for its own error
         bound.apply_defaults()
-        return answer(Request(loader, function, dict(bound.arguments)))
+        return answer(LoadRequest(loader, function, dict(bound.arguments)))
 
     def divert(module: Any) -> None:
         for function in (module.load, module.load_inline):

@@ -1,7 +1,7 @@
 """What a call of `load` or `load_inline` asks for, in words that are the same on every machine.
 
-Each folder that it names becomes `folder0`, `folder1` and so on. Recordings and wheels hold `Call.key`, so what goes
-into that must never change.
+Each folder that it names becomes `folder0`, `folder1` and so on. Recordings and wheels hold `LoadCall.key`, so what
+goes into that must never change.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from typing import Any
 from strata_kernels.format.flags import without_arch
 from strata_kernels.format.signature import NotAValueError
 from strata_kernels.format.sources import SourceReader, Sources
-from strata_kernels.interop.extensions import Request
+from strata_kernels.interop.extensions import LoadRequest
 
 _TAKES_PATH = re.compile(
     r"(-I|-isystem|-iquote|-idirafter|--include-path|--system-include|-include|--pre-include)=?(.*)"
@@ -46,10 +46,10 @@ def is_toolchains(folder: str) -> bool:
     return bool(is_nvidias) or any(os.path.isfile(os.path.join(folder, name)) for name in _TOOLCHAIN_HEADERS)
 
 
-class Call:
+class LoadCall:
     """Raises NotAValueError for one that no wheel could answer."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: LoadRequest) -> None:
         self.request, arguments = request, request.arguments
         if unsupported := [name for name in _UNSUPPORTED if arguments.get(name)]:
             raise NotAValueError(f"it sets {unsupported[0]}, which the build lacks")

@@ -9,7 +9,7 @@ from typing import Any
 from strata_kernels.format.signature import NotAValueError
 from strata_kernels.format.sources import names_in
 from strata_kernels.interop.extensions import copy_of
-from strata_kernels.interop.extensions.calls import Call
+from strata_kernels.interop.extensions.calls import LoadCall
 
 _MOST_EMBEDDED = 8_000_000
 
@@ -20,9 +20,9 @@ def project_of(recording: str | os.PathLike[str]) -> Path:
     return next((each for each in (folder, *folder.parents, Path.cwd()) if (each / "strata.toml").is_file()), folder)
 
 
-def describe_call(call: Call, project: Path) -> dict[str, Any]:
+def describe_call(call: LoadCall, project: Path) -> dict[str, Any]:
     request, texts = call.request, inline_sources(call)
-    places = [_place(Path(folder), project) for folder in call.folders]
+    places = [place_of_folder(Path(folder), project) for folder in call.folders]
     embedded = _embed(call, places, names_in("\n".join([*texts.values(), *call.flags, *call.host_flags])))
     row = {"extension": request.name, "loader": request.loader, "call": call.key, "folders": places}
     row |= {
@@ -36,7 +36,7 @@ def describe_call(call: Call, project: Path) -> dict[str, Any]:
     return row | {"torch": torch, "texts": texts, "embedded": embedded}
 
 
-def inline_sources(call: Call) -> dict[str, str]:
+def inline_sources(call: LoadCall) -> dict[str, str]:
     """The files that the loader itself makes of the call's strings, by running it up to where it would compile."""
     request = call.request
     if not request.is_inline:
@@ -58,7 +58,7 @@ def inline_sources(call: Call) -> dict[str, str]:
         return dict(writer(**arguments | {"build_directory": folder}))
 
 
-def _place(folder: Path, project: Path) -> Any:
+def place_of_folder(folder: Path, project: Path) -> Any:
     """Where another machine finds the folder, or None if it has no way to."""
     installed = [Path(entry).resolve() for entry in sys.path if entry.endswith("-packages")]
     for site in installed:
@@ -77,7 +77,7 @@ def _place(folder: Path, project: Path) -> Any:
     return None
 
 
-def _embed(call: Call, places: list[Any], names: list[str]) -> dict[str, str]:
+def _embed(call: LoadCall, places: list[Any], names: list[str]) -> dict[str, str]:
     """Files that lie anywhere else, as generated ones do, go into the recording. Fills in their `places`."""
     outside = [Path(folder) for folder, place in zip(call.folders, places, strict=True) if place is None]
     if not outside:

@@ -12,10 +12,10 @@ import strata_kernels
 from strata_kernels.errors import CacheError, DriverError, ExtensionError, MissError, StrataError
 from strata_kernels.format.entries import Library
 from strata_kernels.runtime import driver
-from strata_kernels.runtime.builds import Host, choose_build
 from strata_kernels.runtime.cache import Cache, replayed_arch
+from strata_kernels.runtime.extensions.builds import Host, choose_build
+from strata_kernels.runtime.extensions.nvml import only_kind_of_gpu
 from strata_kernels.runtime.libraries import prepare_library
-from strata_kernels.runtime.nvml import only_kind_of_gpu
 from strata_kernels.runtime.selection import Selection
 from strata_matrix import CUDAS
 

@@ -1,0 +1,1 @@
+"""What `init` learns from a project's files."""

@@ -1,0 +1,1 @@
+"""Extensions at run time: which build fits the process, and loading it."""

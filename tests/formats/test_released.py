@@ -64,6 +64,7 @@ def test_a_project_with_its_recording_and_tuning_still_asks_for_the_same_cache(f
     assert contents(Project(shutil.copytree(folder, tmp_path / "project")).built("sm75")) == contents(released)
 
 
-def test_a_recording_of_made_and_compiled_kernels_opens_whole():
-    file = V2 / "programs.jsonl"
+@pytest.mark.parametrize("name", ["programs", "extensions"])
+def test_a_recording_of_other_kinds_of_kernel_opens_whole(name):
+    file = V2 / f"{name}.jsonl"
     assert read_recording([file]).text() == file.read_text()

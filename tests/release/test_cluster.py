@@ -9,9 +9,9 @@ import sys
 import distributed
 import psutil
 import pytest
-from strata_build.compiling.triton.remote import run_on_worker
 
 from release.building import PYTHONPATH, end_session, processes_of, wait_until, wheels_in
+from strata_build.compiling.remote import run_on_worker
 from strata_build.errors import BuildError
 
 LOOPBACK = "127.0.0.1"

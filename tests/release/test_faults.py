@@ -11,6 +11,7 @@ import pytest
 
 from release.building import processes_of, triton_compiles, wait_until, wheels_in
 from release.repacking import contents, wheel_of
+from strata_build.compiling.cuda.jobs import LocalCompiler
 from strata_build.compiling.cuda.objects import Workspace, compile_object
 from strata_build.compiling.tools import Tools
 from strata_build.compiling.triton.jobs import LocalWorkers
@@ -197,10 +198,10 @@ def test_a_cubin_that_a_full_disk_cut_short_is_not_stored(cold, reference, sourc
             return result
 
     toolchain, children = cuda_toolchain(find_cell("sm80-cu12")), CutShort()
-    tools = Tools(Store(cold.store), children, LocalWorkers(children))
+    tools = Tools(Store(cold.store), children, LocalWorkers(children), LocalCompiler(Store(cold.store), children))
     with pytest.raises(CompileError, match="cut short"):
         if source == "cuda":
-            workspace = Workspace(toolchain, {"project": cold.project}, (), "")
+            workspace = Workspace(toolchain, {"project": cold.project})
             compile_object(workspace, "project/fill.cu", ["-arch=sm_80"], tools)
         else:
             ptx = next(

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import json
+import os
+import subprocess
 import sys
 import textwrap
 import zipfile
@@ -18,6 +20,7 @@ MEANING = Path(__file__).with_name("meaning")
 SITUATIONS = Path(__file__).with_name("situations")
 LOWERED = Path(__file__).with_name("lowered")
 PROGRAMS = Path(__file__).with_name("programs")
+DECLARED = Path(__file__).with_name("declared")
 HEADER = '[cache]\nname = "demo"\nversion = "1.0"\n'
 IMPORTS = "import triton\nimport triton.language as tl\n"
 
@@ -83,3 +86,17 @@ class Project:
         assert result.status == status, result.err
         assert set(self.dist.glob("*")) == before
         return result.err.partition("error: ")[2]
+
+    def run(self, *arguments, compilers=False, **env):
+        """Python in a new process, with the last build's wheels and no GPU. By default it has no compiler."""
+        start = f"import runpy, site, sys; site.addsitedir({str(self.site)!r}); sys.path.insert(0, ''); "
+        start += "import os, strata_kernels; policy = os.environ.get('POLICY'); "
+        start += "policy and strata_kernels.activate('demo', policy, record_misses=os.environ.get('MISSES')); "
+        start += "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+        env |= {} if compilers else {"PATH": "", "CXX": "none", "CUDA_HOME": os.devnull}
+        env |= {"CUDA_VISIBLE_DEVICES": "", "TVM_FFI_CACHE_DIR": str(self.folder / ".jit")}
+        env |= {"TORCH_EXTENSIONS_DIR": str(self.folder / ".jit")}
+        command = [sys.executable, "-c", start, *arguments]
+        return subprocess.run(
+            command, cwd=self.folder, env=os.environ | env, capture_output=True, text=True, check=False
+        )

@@ -34,16 +34,7 @@ _OWN_RUNTIME = [
     "-Wl,--wrap=__cudaRegisterFunction",
 ]
 # Parts of the new runtime that keep no state, and so may stand beside an old one.
-_STATELESS = (
-    "string-inst",
-    "sstream-inst",
-    "futex",
-    "fs_dir",
-    "fs_ops",
-    "fs_path",
-    "floating_from_chars",
-    "floating_to_chars",
-)
+_STATELESS = re.compile(r"(lt\d+-)?(w?string-inst|sstream-inst|futex|fs_(dir|ops|path)|floating_(from|to)_chars)\.o")
 
 
 @dataclass(frozen=True)
@@ -149,10 +140,11 @@ class _Linker:
 
     def _shared_runtime(self) -> list[str]:
         """The oldest runtime that a wheel may meet comes first, so that only what it lacks is linked in."""
-        members = [f"{name}.o" for name in _STATELESS]
+        archive = self._run("g++", "-print-file-name=libstdc++.a").strip()
+        members = list(filter(_STATELESS.fullmatch, self._run("ar", "t", archive).split()))
         (self._work / _LATER_RUNTIME.name).write_bytes(_LATER_RUNTIME.read_bytes())
         self._run("g++", "-O2", "-fPIC", "-ffunction-sections", "-std=c++17", "-c", _LATER_RUNTIME.name)
-        self._run("ar", "x", self._run("g++", "-print-file-name=libstdc++.a").strip(), *members)
+        self._run("ar", "x", archive, *members)
         self._run("ar", "rcD", "later.a", f"{_LATER_RUNTIME.stem}.o", *members)
         oldest = str(self._linking.oldest_runtime.install() / "lib/libstdc++.so")
         system = ["-lgomp"] * bool(self._linking.torch)

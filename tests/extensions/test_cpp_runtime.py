@@ -1,0 +1,43 @@
+"""An extension may use today's C++ library, and still load with the C++ runtime of a manylinux_2_28 system."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from strata_build.toolchains import Component
+
+SOURCE = """
+    #include <charconv>
+    #include <filesystem>
+    #include <future>
+    #include <iostream>
+    #include <regex>
+    #include <sstream>
+    #include <vector>
+    extern "C" void show() {
+      std::ostringstream text;
+      char digits[32] = {};
+      std::to_chars(digits, digits + 31, 0.25);
+      text << std::filesystem::path("a/b.c").extension().string() << ' ' << digits << ' ';
+      text << std::regex_replace(std::string("xyz"), std::regex("y+"), "-") << ' ';
+      auto later = std::async(std::launch::async, [] { throw std::runtime_error("thrown"); });
+      later.wait_for(std::chrono::seconds(30));
+      try { later.get(); } catch (const std::exception& error) { text << error.what(); }
+      std::cout << text.str() << *std::make_shared<int>(7) << std::vector<int>(3).size() << std::endl;
+    }
+"""
+
+
+@pytest.mark.parametrize("flags", ["-std=c++17 -O0", "-std=c++20 -O2"])
+def test_it_runs_with_the_oldest_runtime(project, flags):
+    project.write('launches = ["launches.jsonl"]', show_cpp=SOURCE)
+    program = f"import tvm_ffi.cpp\ntvm_ffi.cpp.load('show', cpp_files=['show.cpp'], extra_cflags=[{flags!r}])"
+    (project.folder / "program.py").write_text(program)
+    project.record("--arch", "sm75", run=["-c", "import os; os.environ['CXX'] = 'none'; import program"])
+    manifest = project.built("sm75")
+    oldest = Component("oldest-libstdcxx", manifest.cell.platform).install() / "lib/libstdc++.so.6"
+    code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); ctypes.CDLL(sys.argv[2]).show()"
+    command = [sys.executable, "-c", code, oldest, os.path.join(manifest.folder, manifest.libraries()[0].file)]
+    assert subprocess.check_output(command, text=True) == ".c 0.25 x-z thrown73\n"

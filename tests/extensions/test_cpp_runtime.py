@@ -25,19 +25,26 @@ SOURCE = """
       auto later = std::async(std::launch::async, [] { throw std::runtime_error("thrown"); });
       later.wait_for(std::chrono::seconds(30));
       try { later.get(); } catch (const std::exception& error) { text << error.what(); }
-      std::cout << text.str() << *std::make_shared<int>(7) << std::vector<int>(3).size() << std::endl;
+      auto token = std::make_shared<int>(7);
+      auto first = std::make_exception_ptr(token), second = first;
+      first = nullptr;
+      text << token.use_count();
+      second = nullptr;
+      text << token.use_count();
+      std::cout << text.str() << *token << std::vector<int>(3).size() << std::endl;
     }
 """
 
 
 @pytest.mark.parametrize("flags", ["-std=c++17 -O0", "-std=c++20 -O2"])
-def test_it_runs_with_the_oldest_runtime(project, flags):
+def test_it_runs_with_the_oldest_runtime_and_this_systems(project, flags):
     project.write('launches = ["launches.jsonl"]', show_cpp=SOURCE)
     program = f"import tvm_ffi.cpp\ntvm_ffi.cpp.load('show', cpp_files=['show.cpp'], extra_cflags=[{flags!r}])"
     (project.folder / "program.py").write_text(program)
     project.record("--arch", "sm75", run=["-c", "import os; os.environ['CXX'] = 'none'; import program"])
     manifest = project.built("sm75")
     oldest = Component("oldest-libstdcxx", manifest.cell.platform).install() / "lib/libstdc++.so.6"
-    code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); ctypes.CDLL(sys.argv[2]).show()"
-    command = [sys.executable, "-c", code, oldest, os.path.join(manifest.folder, manifest.libraries()[0].file)]
-    assert subprocess.check_output(command, text=True) == ".c 0.25 x-z thrown73\n"
+    code = "import ctypes, sys; [ctypes.CDLL(path) for path in sys.argv[1:]][-1].show()"
+    for runtime in (oldest, "libstdc++.so.6"):
+        command = [sys.executable, "-c", code, runtime, os.path.join(manifest.folder, manifest.libraries()[0].file)]
+        assert subprocess.check_output(command, text=True) == ".c 0.25 x-z thrown2173\n"

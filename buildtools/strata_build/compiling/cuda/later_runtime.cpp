@@ -6,12 +6,12 @@
 #include <new>
 #include <ostream>
 #include <typeinfo>
+#include <unwind.h>
 
 #define NAMED(symbol) __asm__(symbol)
 
-// These are in the old runtime.
-void copy_exception_ptr(void* to, const void* from) noexcept NAMED("_ZNSt15__exception_ptr13exception_ptrC1ERKS0_");
-void destroy_exception_ptr(void* pointer) noexcept NAMED("_ZNSt15__exception_ptr13exception_ptrD1Ev");
+// These are in the old runtime. None is inline in the new headers, where it could call back into this file.
+void point_to_exception(void* pointer, void* thrown) noexcept NAMED("_ZNSt15__exception_ptr13exception_ptrC1EPv");
 void copy_logic_error(void* to, const void* from) noexcept NAMED("_ZNSt11logic_errorC2ERKS_");
 void copy_runtime_error(void* to, const void* from) noexcept NAMED("_ZNSt13runtime_errorC2ERKS_");
 void* assign_logic_error(void* to, const void* from) noexcept NAMED("_ZNSt11logic_erroraSERKS_");
@@ -25,12 +25,14 @@ void* assign_runtime_error(void* to, const void* from) noexcept NAMED("_ZNSt13ru
 static std::ios_base::Init streams __attribute__((init_priority(101)));
 DEFINE(void, streams_are_set_up, (), "_ZSt21ios_base_library_initv") {}
 
-DEFINE(void, add_reference, (void* self), "_ZNSt15__exception_ptr13exception_ptr9_M_addrefEv") {
+DEFINE(void, add_reference, (void** self), "_ZNSt15__exception_ptr13exception_ptr9_M_addrefEv") {
   void* never_destroyed;
-  copy_exception_ptr(&never_destroyed, self);
+  point_to_exception(&never_destroyed, *self);
 }
-DEFINE(void, release, (void* self), "_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv") {
-  destroy_exception_ptr(self);
+// The unwinder's header lies just before the thrown object, and its clean-up drops one reference.
+DEFINE(void, release, (_Unwind_Exception** self), "_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv") {
+  if (*self) _Unwind_DeleteException(*self - 1);
+  *self = nullptr;
 }
 
 // An error's message is shared, so a copy does for a move.

@@ -29,6 +29,7 @@ nav:
       - recording.md
       - no-gpu.md
       - torch-compile.md
+      - extensions.md
       - scaling.md
       - releasing.md
   - Running kernels:

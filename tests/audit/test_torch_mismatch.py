@@ -11,7 +11,7 @@ import strata_kernels
 from audit.samples import toolchain
 from strata_kernels.audit.reading.installed import importable_torch
 
-PRESENT, ABSENT = "_ZN3c1017get_default_dtypeEv", "_ZN3c104impl3cow11gone_by_nowEv"
+PRESENT, ABSENT = "_ZN3c1017get_default_dtypeEv", "_ZNKR3c106Device11gone_by_nowEv"
 
 
 @pytest.fixture

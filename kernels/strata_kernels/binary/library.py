@@ -14,8 +14,8 @@ _LINK_VERSION, _ADDRESS_AT = 2, 8
 _MOST_WRAPPERS = 250_000
 # Its C++ namespaces, its converters for pybind11, and its C interfaces.
 _TORCH_SYMBOL = re.compile(
-    rb"_Z(T[A-Z]|GV)?Z?NK?(8pybind116detail11type_casterIN)?(3c10|2at|5torch|6caffe2)|(_Z\d+)?THP[A-Z]|aoti_torch_"
-    rb"|torch_(call_dispatcher|library_impl|parallel_for|get_|set_|new_|delete_|list_|string_|c10_|from_blob)"
+    rb"_Z(T[A-Z]|GV)?Z?N[VK]*[RO]?(8pybind116detail11type_casterIN)?(3c10|2at|5torch|6caffe2)"
+    rb"|(_Z\d+)?THP[A-Z]|(aoti_)?torch_"
 )
 
 

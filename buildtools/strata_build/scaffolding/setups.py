@@ -94,7 +94,7 @@ def _table(extension: dict[str, Any], folder: Path, arch: Arch, notes: list[str]
             elif standard := re.fullmatch(r"--?std[= ](?:c|gnu)\+\+(17|20)", flag):
                 standards.append(f"c++{standard[1]}")
             elif flag in ("-lineinfo", "--generate-line-info"):
-                notes.append(f"{flag} is left out, since it makes a wheel several times as large. Add it to profile.")
+                notes.append(f"{flag} is left out, since it can double the size of a wheel. Add it to profile.")
             elif flag and not _SET_BY_THE_BUILD.fullmatch(flag):
                 kept.append(flag)
         return kept

@@ -1,8 +1,9 @@
 """The rows that a Triton launch never reads. Import them from `entries`, which defines them only when it is asked."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from strata_kernels.format.signature import Spec
+from strata_matrix.tuples import NamedTuple
 
 
 class LeftOut(NamedTuple):

@@ -10,7 +10,8 @@ import json
 import os
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+
+from strata_matrix.tuples import NamedTuple
 
 _NAMED = re.compile(
     r"""(?:\#[ \t]*(?:include|include_next|import|embed)|__has_include(?:_next)?\s*\()\s*["<]([^">\n\0]+)[">]"""

@@ -167,7 +167,7 @@ class _Builder:
                 torch=torch.version,
                 torch_commit=self._facts(torch)["commit"] if is_tied else "",
                 takes_cuda_types=any(
-                    re.search("DeviceProperties|[Hh]andle(Ev|Eb)|blas_handle", name) for name in from_torch
+                    re.search("DeviceProperties|HandleE[vb]|blas_handle", name) for name in from_torch
                 ),
             )
         if from_python := set(filter(_PYTHONS_OWN.match, linked.facts["unresolved"])):

@@ -7,9 +7,10 @@ import shutil
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from strata_kernels.interop.patches import Patches
+from strata_matrix.tuples import NamedTuple
 
 MODULES = {"torch": "torch.utils.cpp_extension", "tvm-ffi": "tvm_ffi.cpp.extension"}
 

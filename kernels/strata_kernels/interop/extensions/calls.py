@@ -22,11 +22,10 @@ _TAKES_PATH = re.compile(
 )
 _SPELLED = {"--include-path": "-I", "--system-include": "-isystem", "--pre-include": "-include"}
 _ABSOLUTE = re.compile(r"""(?:^|[=,"'< ])/[\w.]""")
-_ABSOLUTE_INCLUDE = re.compile(r"""(#[ \t]*include[ \t]*)["<](/[^">\n]+)[">]""")
+# Most calls need neither of the next two, so they are compiled on use.
+_ABSOLUTE_INCLUDE = r"""(#[ \t]*include[ \t]*)["<](/[^">\n]+)[">]"""
 # The build finds each library by itself, and these change nothing that a program can see.
-_PLAIN_LINKING = re.compile(
-    r"-[Ll].*|-shared|-s|-g|-O\w|-fopenmp|-pthread|-fPIC|-Wl,(-rpath.*|-z,\w+|--(no-)?as-needed|--no-undefined|--gc-sections)"
-)
+_PLAIN_LINKING = r"-[Ll].*|-shared|-s|-g|-O\w|-fopenmp|-pthread|-fPIC|-Wl,(-rpath.*|-z,\w+|--(no-)?as-needed|--no-undefined|--gc-sections)"
 # A folder with one of these is the toolchain's, and the build has its own.
 _TOOLCHAIN_HEADERS = (
     "cuda_runtime_api.h",
@@ -64,7 +63,7 @@ class LoadCall:
         resolve = os.path.realpath if request.loader == "tvm-ffi" else os.path.abspath
         self.sources = list(dict.fromkeys(self._file(resolve(file)) for file in request.files))
         self.texts = {
-            name: [_ABSOLUTE_INCLUDE.sub(self._relative_include, text) for text in request.listed(name)]
+            name: [re.sub(_ABSOLUTE_INCLUDE, self._relative_include, text) for text in request.listed(name)]
             for name in ("cpp_sources", "cuda_sources")
             if request.is_inline
         }
@@ -77,7 +76,7 @@ class LoadCall:
         self.host_flags = paths + self._flags(_words(request.listed("extra_cflags")))
         linking = _words(request.listed("extra_ldflags"))
         for previous, flag in zip(["", *linking], linking, strict=False):
-            if not (_PLAIN_LINKING.fullmatch(flag) or previous in ("-L", "-l")):
+            if not (re.fullmatch(_PLAIN_LINKING, flag) or previous in ("-L", "-l")):
                 raise NotAValueError(f"it links with {flag}, which the build cannot pass on")
         libraries = [flag for flag in linking if flag.startswith("-l")]
         shaping = {name: _plain(arguments[name]) for name in _SHAPING if name in arguments}

@@ -4,12 +4,12 @@ import importlib.machinery
 import re
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from strata_kernels.errors import MissError, UnsupportedError
 from strata_kernels.format.entries import Library
 from strata_kernels.runtime.selection import Selection
 from strata_matrix import Version, find_cell
+from strata_matrix.tuples import NamedTuple
 
 
 class Torch(NamedTuple):

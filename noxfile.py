@@ -18,7 +18,7 @@ SOURCES = [ROOT / folder for folder in ("matrix", "kernels", "buildtools")]
 sys.path[:0] = map(str, SOURCES)
 
 from strata_kernels import __version__  # noqa: E402
-from strata_matrix import CELLS, KNOWN_RELEASES, Cell  # noqa: E402
+from strata_matrix import BUILD_PLATFORM, CELLS, KNOWN_RELEASES, PLATFORMS, Cell, this_platform  # noqa: E402
 
 PYPROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BUILD_NEEDS = [*PYPROJECT["project"]["dependencies"], *PYPROJECT["project"]["optional-dependencies"]["build"]]
@@ -53,8 +53,12 @@ def build(session: nox.Session, cells: Sequence[Cell]) -> None:
 
 def test(session: nox.Session, cells: Sequence[Cell]) -> None:
     """The environment is new and holds the wheels, so the checkout's sources play no part."""
-    patterns = [RUNTIME_WHEELS]
-    patterns += [f"strata_kernels_{cell.name.replace('-', '_')}-{__version__}-*.whl" for cell in cells]
+    here = PLATFORMS[this_platform()]
+    if not (served := [cell for cell in cells if here in cell.platforms]):
+        session.error(f"{cells[0].arch.name} has no wheel for {here}. Test it on {cells[0].platforms[0]}.")
+    cells = served
+    names = ["strata_kernels", *(f"strata_kernels_{cell.name.replace('-', '_')}" for cell in cells)]
+    patterns = [f"{name}-{__version__}-*{here.wheel_tag}*.whl" for name in names]
     wheels = [next(DIST.glob(pattern), None) for pattern in patterns]
     if None in wheels:
         session.error(
@@ -130,6 +134,13 @@ def gpu(session: nox.Session) -> None:
         "python", "-c", "import torch; assert torch.cuda.get_device_capability() == (9, 0), 'needs an sm90 GPU'"
     )
     session.run("pytest", "tests/gpu", "tests/audit/test_on_gpu.py", *session.posargs, env=FROM_CHECKOUT)
+
+
+@nox.session(reuse_venv=True)
+def hosts(session: nox.Session) -> None:
+    """Run the runtime's tests under Wine and QEMU, from installed wheels: -- [--platform NAME] [--quick]"""
+    session.install(*BUILD_NEEDS, "pytest")
+    script(session, "hosts", *session.posargs)
 
 
 @nox.session(reuse_venv=True)
@@ -214,7 +225,7 @@ def plan(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def runtime(session: nox.Session) -> None:
-    """Build the runtime's wheel with cibuildwheel, twice alike, and test it on each Python. Needs Docker or Podman."""
+    """Build and test the runtime with cibuildwheel, twice alike, then cross-build it. Needs Docker or Podman."""
     session.install(*nox.project.dependency_groups(PYPROJECT, "runtime"))
     first, second = (Path(session.create_tmp(), name).absolute() for name in ("first", "second"))
     for folder, env in ((first, {}), (second, {"CIBW_TEST_SKIP": "*"})):
@@ -225,6 +236,9 @@ def runtime(session: nox.Session) -> None:
         session.error(f"Two builds of {wheel.name} differ. Compare {first} with {second}.")
     DIST.mkdir(exist_ok=True)
     shutil.copy(wheel, DIST)
+    session.install(*BUILD_NEEDS)
+    others = ",".join(name for name, platform in PLATFORMS.items() if platform != BUILD_PLATFORM)
+    strata_build(session, "runtime", "--platform", others, "--out", str(DIST))
 
 
 @nox.session(name="check-release", reuse_venv=True)
@@ -237,6 +251,13 @@ def check_release(session: nox.Session) -> None:
     script(session, "fetch_previous", str(previous))
     against = ["--against", str(previous)] if previous.exists() else []
     strata_build(session, "report", str(DIST), "--html", str(DIST / "report.html"), *against, *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def index(session: nox.Session) -> None:
+    """Write a static index into site/simple: nox -s index -- [DIR] [--files-at URL]"""
+    session.install(*BUILD_NEEDS)
+    strata_build(session, "index", "--out", str(ROOT / "site/simple"), *(session.posargs or [str(DIST)]))
 
 
 @nox.session(reuse_venv=True)

@@ -24,7 +24,9 @@ START_UP_HOOK = "strata_kernels.pth"
 COMPILER = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
 HOST = sysconfig.get_platform()
 # Elsewhere there is no locked compiler to fall back on, and `audit` is of use without a launcher.
-SUPPORTED = Path(f"matrix/strata_matrix/locks/{HOST}.json").exists()
+SUPPORTED = HOST == "linux-x86_64"
+# strata-build has compiled it already, perhaps for another platform.
+COMPILED = os.environ.get("STRATA_LAUNCHER")
 
 
 def can_compile() -> bool:
@@ -37,14 +39,21 @@ def can_compile() -> bool:
         )
 
 
-# strata-build sets the variable when it runs this file with the locked compiler.
-NEEDS_LOCKED_COMPILER = SUPPORTED and "STRATA_TOOLCHAIN" not in os.environ and not can_compile()
+NEEDS_LOCKED_COMPILER = SUPPORTED and not COMPILED and not can_compile()
 if NEEDS_LOCKED_COMPILER:
     sys.path[:0] = [os.path.abspath(folder) for folder in ("matrix", "kernels", "buildtools")]
 
 
 class BuildLauncher(build_ext):
+    def get_ext_filename(self, name: str) -> str:
+        usual = super().get_ext_filename(name)
+        return str(Path(usual).with_name(Path(COMPILED).name)) if COMPILED else usual
+
     def build_extension(self, extension: Extension) -> None:
+        if COMPILED:
+            self.mkpath(os.path.dirname(target := self.get_ext_fullpath(extension.name)))
+            shutil.copyfile(COMPILED, target)
+            return
         if not NEEDS_LOCKED_COMPILER:
             super().build_extension(extension)
             return
@@ -98,8 +107,8 @@ launcher = Extension(
     "strata_kernels._launcher",
     sources=sorted(map(str, LAUNCHER.glob("*.c"))),
     depends=[str(LAUNCHER / "launcher.h")],
-    libraries=["dl", "m"],
-    extra_compile_args=["-fvisibility=hidden"],
+    libraries=[] if os.name == "nt" else ["dl", "m"],
+    extra_compile_args=["/std:c11"] if os.name == "nt" else ["-fvisibility=hidden", "-fsigned-char"],
     py_limited_api=True,
     optional=not SUPPORTED,
 )

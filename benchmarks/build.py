@@ -16,7 +16,7 @@ from strata_build.execution.lending import PACKAGES
 from strata_build.execution.limits import machine_capacity
 from strata_build.project import SHIPPED_PROJECT, Project, read_project
 from strata_build.toolchains import LockedPython, cuda_toolchain
-from strata_matrix import CELLS, CURRENT_TRITON, Cell, find_cell
+from strata_matrix import BUILD_PLATFORM, CELLS, CURRENT_TRITON, Cell, find_cell
 
 REBUILDS = 5
 
@@ -25,7 +25,7 @@ def install_toolchains(cell: Cell) -> None:
     """So that no download is timed."""
     cuda_toolchain(cell).nvcc_command()
     for triton in (cell.arch.matmul_triton, CURRENT_TRITON):
-        LockedPython(cell.platform).env(triton)
+        LockedPython(BUILD_PLATFORM).env(triton)
 
 
 def edit_first_kernel(project: Project, root: Path) -> str:

@@ -14,9 +14,10 @@ from tempfile import TemporaryDirectory
 
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.runtime.driver import native_archs
-from strata_matrix import Arch, Target, parse_archs
+from strata_matrix import BUILD_PLATFORM, Arch, Target, parse_archs
 
 ROOT = Path(__file__).parents[1]
+ARCHS = parse_archs("all", platforms=[BUILD_PLATFORM])
 WORKLOADS, TABLE_PAGE = ROOT / "examples/corpus", ROOT / "docs/lowerings.md"
 PROJECTS = sorted(path.stem.removeprefix("run_") for path in WORKLOADS.glob("run_*.py"))
 # What is on this arch's tensor cores is a matrix kernel, whatever it multiplies.
@@ -66,10 +67,10 @@ def table(out: Path) -> str:
     found = {
         (name, arch.name): kernels_in(wheel)
         for name in PROJECTS
-        for arch in parse_archs("all")
+        for arch in ARCHS
         for wheel in (out / name / "dist").glob(f"*_{arch}_*.whl")
     }
-    archs = [arch.name for arch in parse_archs("all") if any((name, arch.name) in found for name in PROJECTS)]
+    archs = [arch.name for arch in ARCHS if any((name, arch.name) in found for name in PROJECTS)]
     rows = [["Project", *archs], ["---"] * (1 + len(archs))]
     for name in PROJECTS:
         matrix = {kernel for kernel, flags in found.get((name, MATRIX_ARCH), {}).items() if all(flags)}
@@ -90,7 +91,7 @@ def main() -> None:
     print(text := table(args.out))
     if failed:
         sys.exit(f"These failed: {', '.join(failed)}. The docs' table is unchanged.")
-    if "|  |" not in text and text.count(" sm") == len(parse_archs("all")):
+    if "|  |" not in text and text.count(" sm") == len(ARCHS):
         TABLE_PAGE.write_text(TABLE.sub(f"\n{text}\n", TABLE_PAGE.read_text()))
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import rattler
 
-from strata_matrix import CELLS, CUDAS, LOCKED_PYTHONS, LOCKED_TORCHES, LOCKED_TRITONS, PLATFORMS, Platform
+from strata_matrix import BUILD_PLATFORM, CELLS, CUDAS, LOCKED_PYTHONS, LOCKED_TORCHES, LOCKED_TRITONS, Platform
+from strata_matrix.arch_list import parse_platforms
 from strata_matrix.bugs import fixed_ptxas
 
 LOCKS = Path(__file__).parents[1] / "matrix/strata_matrix/locks"
@@ -24,6 +25,14 @@ OLDEST_LIBSTDCXX = "7.5.0"  # the newest whose symbol versions all fit manylinux
 LIBRARIES = {name: f"lib{name}-dev" for name in ("cublas", "curand", "cusparse", "cusolver", "cufft")}
 LIBRARIES["nvrtc"] = "cuda-nvrtc-dev"
 HEADERS = [*LIBRARIES.values(), "cuda-nvtx-dev", "cuda-profiler-api"]
+
+# CUDA 12.9 takes no later gcc than 14.
+CROSS_COMPILERS = {
+    "linux-aarch64": ["gxx_impl_linux-aarch64=14", f"sysroot_linux-aarch64={GLIBC}"],
+    "windows-x86_64": ["gcc_impl_win-64=15"],
+}
+EMULATORS = {"linux-aarch64": ["qemu-execve-aarch64"]}  # conda-forge has no Wine
+Solvers = dict[str, Callable[[Platform], list[dict[str, str]]]]
 
 
 def conda_specs(platform: Platform) -> dict[str, list[str]]:
@@ -43,7 +52,8 @@ def conda_specs(platform: Platform) -> dict[str, list[str]]:
 def solve_conda(specs: list[str], platform: Platform) -> list[dict[str, str]]:
     system = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
-        for name, version in {"__glibc": GLIBC, "__linux": "4.18", "__unix": "0"}.items()
+        for name, version in {"__glibc": GLIBC, "__linux": "4.18", "__unix": "0", "__win": "10"}.items()
+        if (name == "__win") == platform.is_windows
     ]
     subdirs = [rattler.Subdir(platform.conda_subdir), rattler.Subdir("noarch")]
     records = asyncio.run(rattler.solve(["conda-forge"], specs, platforms=subdirs, virtual_packages=system))
@@ -73,7 +83,21 @@ def solve_wheel(requirement: str, python: str, platform: Platform) -> list[dict[
     return [pin if python == PYTHON else pin | {"python": python}]
 
 
-def solvers_for(platform: Platform) -> dict[str, Callable[[Platform], list[dict[str, str]]]]:
+def cross_solvers(platform: Platform) -> Solvers:
+    """Tools that run on the build machine, the oldest Python's headers, and that Python for the tests to emulate."""
+    solvers: Solvers = {
+        "host": lambda _: solve_conda(CROSS_COMPILERS[platform.name], BUILD_PLATFORM),
+        f"python-headers-{LOCKED_PYTHONS[0]}": partial(solve_alone, [f"python={LOCKED_PYTHONS[0]}"]),
+        "python": partial(solve_conda, [f"python={LOCKED_PYTHONS[0]}", *["libstdcxx"] * (not platform.is_windows)]),
+    }
+    if emulator := EMULATORS.get(platform.name):
+        solvers["emulator"] = lambda _: solve_conda(emulator, BUILD_PLATFORM)
+    return solvers
+
+
+def solvers_for(platform: Platform) -> Solvers:
+    if platform != BUILD_PLATFORM:
+        return cross_solvers(platform)
     alone = {f"ptxas-{each}": [f"cuda-nvcc-tools={each}"] for each in map(fixed_ptxas, CELLS) if each}
     alone |= {f"headers-{cuda.version}": [f"cuda-version={cuda.version}", *HEADERS] for cuda in CUDAS}
     alone |= {f"python-headers-{python}": [f"python={python}"] for python in LOCKED_PYTHONS}
@@ -93,14 +117,16 @@ def solvers_for(platform: Platform) -> dict[str, Callable[[Platform], list[dict[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="COMPONENT", help="solve only these, and keep the other pins")
-    names = parser.parse_args().names
-    for platform in PLATFORMS.values():
+    parser.add_argument("--platform", type=parse_platforms, default="all", metavar="LIST", help="default: all")
+    args = parser.parse_args()
+    names = args.names
+    for platform in args.platform:
         file = LOCKS / f"{platform.name}.json"
         solvers = solvers_for(platform)
-        if unknown := [name for name in names if name not in solvers]:
-            parser.error(f"there is no component {unknown[0]}. Choose from: {', '.join(solvers)}")
+        if platform == args.platform[0] and (unknown := [name for name in names if name not in solvers]):
+            parser.error(f"{platform} has no component {unknown[0]}. Choose from: {', '.join(solvers)}")
         locks = json.loads(file.read_bytes()) if names else {}
-        locks |= {name: solvers[name](platform) for name in names or solvers}
+        locks |= {name: solvers[name](platform) for name in names or solvers if name in solvers}
         blocks = [
             f'  "{name}": [\n' + ",\n".join(f"    {json.dumps(package)}" for package in packages) + "\n  ]"
             for name, packages in locks.items()

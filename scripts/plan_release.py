@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 
 from strata_kernels import __version__
-from strata_matrix import ARCHS, CELLS, Arch, Cell
+from strata_matrix import ARCHS, BUILD_PLATFORM, CELLS, Arch, Cell
 
-CPU_RUNNER = "ubuntu-24.04"
+CPU_RUNNER, ARM_RUNNER = "ubuntu-24.04", "ubuntu-24.04-arm"
 
 Labels = str | list[str]
 
@@ -22,10 +22,13 @@ def read_runners(text: str) -> dict[Arch, Labels]:
 
 
 def test_jobs(cell: Cell, runners: dict[Arch, Labels]) -> list[dict[str, Labels]]:
-    jobs: list[dict[str, Labels]] = [{"cell": cell.name, "device": "cpu", "runner": CPU_RUNNER, "level": ""}]
-    # PTX for a target such as sm_90a runs on that arch alone.
-    replays = cell.arch.triton_target[-1].isdigit()
-    able = [arch for arch in runners if arch == cell.arch or (replays and arch > cell.arch)]
+    is_arm_only = BUILD_PLATFORM not in cell.platforms
+    runner = ARM_RUNNER if is_arm_only else CPU_RUNNER
+    jobs: list[dict[str, Labels]] = [{"cell": cell.name, "device": "cpu", "runner": runner, "level": ""}]
+    # PTX for a target such as sm_90a runs on that arch alone. Another arch's runner may be of another platform.
+    replays = cell.arch.triton_target[-1].isdigit() and not is_arm_only
+    newer = [arch for arch in runners if replays and arch > cell.arch and arch.number in BUILD_PLATFORM.archs]
+    able = [cell.arch] if cell.arch in runners else newer
     if able:
         nearest = min(able)
         level = "native" if nearest == cell.arch else "replayed"

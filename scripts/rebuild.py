@@ -41,6 +41,7 @@ def build(setting: Setting, work: Path, cell: Cell, project: str | None) -> Path
     }
     command = [sys.executable, "-m", "strata_build", "wheel", *filter(None, [project]), "--out", str(home / "dist")]
     command += ["--arch", cell.arch.name, "--cuda", str(cell.cuda.major), "--jobs", str(setting.jobs)]
+    command += [] if project else ["--platform", "all"]
     if subprocess.run(command, cwd=checkout, env=os.environ | setting.env | env, umask=setting.umask).returncode:
         sys.exit("The build failed, so there is nothing to compare.")
     return home / "dist"

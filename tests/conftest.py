@@ -1,12 +1,16 @@
 import multiprocessing
 import os
+import re
 import shutil
 import subprocess
 import sys
 import traceback
+import zipfile
 from pathlib import Path
 
 import pytest
+
+KIT = os.environ.get("STRATA_TEST_KIT")  # on another host than the build machine: see scripts/hosts.py
 
 
 def pytest_configure(config):
@@ -17,6 +21,8 @@ def pytest_configure(config):
 def pytest_pyfunc_call(pyfuncitem):
     if not pyfuncitem.get_closest_marker("isolated"):
         return None
+    if not hasattr(os, "fork"):
+        return _run_in_new_process(pyfuncitem)
     arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
@@ -49,6 +55,19 @@ def pytest_pyfunc_call(pyfuncitem):
     return True
 
 
+def _run_in_new_process(item):
+    if os.environ.get("STRATA_TEST_ISOLATED"):
+        return None
+    command = [sys.executable, "-m", "pytest", "--quiet", "--assert=plain", "-p", "no:cacheprovider", item.nodeid]
+    env = os.environ | {"STRATA_TEST_ISOLATED": "1"}
+    done = subprocess.run(command, cwd=item.config.rootpath, env=env, capture_output=True, text=True, errors="replace")
+    if "1 skipped" in done.stdout:
+        pytest.skip("in its own process")
+    if done.returncode or "1 passed" not in done.stdout:
+        pytest.fail(done.stdout + done.stderr, pytrace=False)
+    return True
+
+
 @pytest.fixture
 def project(tmp_path):
     from support.projects import Project
@@ -58,14 +77,35 @@ def project(tmp_path):
 
 @pytest.fixture(scope="session")
 def standin_library(tmp_path_factory):
-    from strata_build.toolchains import HostCompiler
-    from strata_matrix import CELLS
+    if KIT:
+        from support.standin import DRIVER
 
-    library = tmp_path_factory.mktemp("driver") / "libcuda.so.1"
-    source = Path(__file__).with_name("support") / "libcuda.c"
-    gcc = HostCompiler(CELLS[0].platform).tool("gcc")
-    subprocess.run([gcc, "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", library], check=True)
-    return library
+        return Path(KIT, DRIVER)
+    from strata_matrix import BUILD_PLATFORM
+    from support.kits import compile_standin
+
+    return compile_standin(BUILD_PLATFORM, tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def install_cudart():
+    """Lays out NVIDIA's own cudart as its wheel does, and gives the library's path."""
+
+    def install(major, site):
+        if KIT:
+            (wheel,) = Path(KIT).glob(f"nvidia_cuda_runtime*-{major}.*.whl")
+            with zipfile.ZipFile(wheel) as archive:
+                return Path(
+                    archive.extract(next(n for n in archive.namelist() if re.search(r"cudart(64|\.so)", n)), site)
+                )
+        from strata_build.toolchains import cuda_toolchain
+        from strata_matrix import find_cell
+
+        locked = cuda_toolchain(find_cell(f"sm75-cu{major}")).target_folder() / f"lib/libcudart.so.{major}"
+        (site / "nvidia/cu13/lib").mkdir(parents=True)
+        return Path(shutil.copy(locked, site / "nvidia/cu13/lib"))
+
+    return install
 
 
 @pytest.fixture
@@ -78,15 +118,21 @@ def machine(standin_library, tmp_path):
 @pytest.fixture(scope="session")
 def sample_wheel(tmp_path_factory):
     """The sample project's wheel for a cell. STRATA_TEST_WHEELS names a folder of them, built elsewhere."""
-    folder = Path(os.environ.get("STRATA_TEST_WHEELS") or tmp_path_factory.mktemp("sample")).absolute()
+    folder = Path(KIT or os.environ.get("STRATA_TEST_WHEELS") or tmp_path_factory.mktemp("sample")).absolute()
 
     def wheel(cell):
         pattern = f"sample_{cell.replace('-', '_')}-*.whl"
+        if KIT and not any(folder.glob(pattern)):
+            pytest.skip(f"this platform has no {cell}")
         if not any(folder.glob(pattern)):
+            from strata_matrix import find_cell
             from support.projects import SAMPLE, strata_build
 
             arch, _, cuda = cell.partition("-cu")
-            result = strata_build("wheel", SAMPLE, "--arch", arch, "--cuda", cuda, "--out", folder)
+            platform = find_cell(cell).platform
+            result = strata_build(
+                "wheel", SAMPLE, "--arch", arch, "--cuda", cuda, "--platform", platform, "--out", folder
+            )
             assert result.status == 0, result.err
         return next(folder.glob(pattern))
 
@@ -96,13 +142,14 @@ def sample_wheel(tmp_path_factory):
 @pytest.fixture
 def install_sample(sample_wheel, tmp_path):
     """Puts cells of the sample project on sys.path, and gives the project's folder there."""
-    from support.projects import unpack
-
-    site = tmp_path / "site"
+    site = tmp_path / "sïte packages 包"
 
     def install(*cells):
         shutil.rmtree(site, ignore_errors=True)
-        sys.path.insert(0, str(unpack(map(sample_wheel, cells), site)))
+        for cell in cells:
+            with zipfile.ZipFile(sample_wheel(cell)) as archive:
+                archive.extractall(site)
+        sys.path.insert(0, str(site))
         return site / "strata_caches/sample"
 
     yield install

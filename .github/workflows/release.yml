@@ -78,7 +78,7 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
-      - run: nox -s "build-$CELL"
+      - run: nox -s "build-$CELL" -- --platform all
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: wheel-${{ matrix.cell }}
@@ -141,9 +141,48 @@ jobs:
           path: dist/evidence
           if-no-files-found: error
 
+  kits:
+    name: tests for Windows and Arm
+    needs: plan
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+      - run: nox -s hosts -- --kit kits --kit-only
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: kits
+          path: kits
+          if-no-files-found: error
+
+  hosts:
+    name: runtime on ${{ matrix.runner }}
+    needs: kits
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [windows-2025, ubuntu-24.04-arm]
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+        with:
+          python-version: "3.11"
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: kits
+          path: kits
+      - run: python scripts/hosts.py --kit kits
+
   check:
     name: check the set
-    needs: [checks, rebuild, test]
+    needs: [checks, hosts, rebuild, test]
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
@@ -161,7 +200,26 @@ jobs:
         with:
           pattern: evidence-*
           path: dist/evidence
+      - name: download the earlier releases
+        run: |
+          mkdir hosted
+          tags=$(gh release list --exclude-drafts --limit 1000 --json tagName --jq '.[].tagName')
+          for tag in $tags; do
+            [ "$tag" = "$GITHUB_REF_NAME" ] || gh release download "$tag" --pattern '*.whl' --dir hosted
+          done
+        env:
+          GH_TOKEN: ${{ github.token }}
       - run: nox -s check-release -- --summary "$GITHUB_STEP_SUMMARY"
+        env:
+          PIP_FIND_LINKS: hosted
+      - run: |
+          cp dist/*.whl hosted
+          nox -s index -- hosted --files-at "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/v{version}"
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: index
+          path: site/simple
+          if-no-files-found: error
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: ${{ !cancelled() }}
         with:
@@ -173,12 +231,45 @@ jobs:
           path: dist/strata_kernels_sm*.whl
           if-no-files-found: error
 
-  # These two run none of the repository's code. Until the runtime is up, nothing pins the new cells, so a failure
-  # here leaves users on the previous release. Run the failed job again: it skips what is already there.
-  publish-cells:
-    name: publish the cells
+  # The jobs from here on run none of the repository's code.
+  publish-index:
+    name: publish the static index
     needs: check
     if: github.event_name == 'push'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: write # the release's files, and the gh-pages branch
+    steps:
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: checked-cells
+          path: dist
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: wheel-runtime
+          path: dist
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: index
+          path: simple
+      - run: |
+          gh release view "$GITHUB_REF_NAME" > /dev/null || gh release create "$GITHUB_REF_NAME" --verify-tag --notes "" dist/*.whl
+          gh auth setup-git
+          git clone --depth 1 --branch gh-pages "$GITHUB_SERVER_URL/$GH_REPO" pages
+          rm -rf pages/simple && mv simple pages && cd pages && git add simple
+          git -c user.name=release -c user.email=release@example.invalid commit --allow-empty --message "Index $GITHUB_REF_NAME"
+          git push
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+
+  # Until the runtime is up, nothing pins the new cells, so a failure here leaves users on the previous release. Run
+  # the failed job again: it skips what is already there.
+  publish-cells:
+    name: publish the cells
+    needs: publish-index
+    if: vars.PYPI_NAMES_REGISTERED == 'true'
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     environment: pypi

@@ -9,17 +9,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from strata_build.compiling.cuda.extensions import build_extension
+from strata_build.compiling.cuda.kernels import build_kernel, kernel_entry
 from strata_build.compiling.cuda.libraries import build_library
 from strata_build.compiling.remarks import group_remarks
 from strata_build.compiling.tools import Outcome, Tools, local_tools
 from strata_build.compiling.triton.variants import build_variant
-from strata_build.errors import BuildError
+from strata_build.errors import BuildError, InputError
 from strata_build.execution.limits import machine_capacity
 from strata_build.execution.processes import DEFAULT_TIME_LIMIT
 from strata_build.execution.progress import Progress
 from strata_build.planning.front_ends import FrontEnds
 from strata_build.planning.plan import Plan, plan_arch
 from strata_build.project import SHIPPED_PROJECT, Project
+from strata_build.project.model import combinations
+from strata_build.project.reading import only_on
 from strata_build.project.recordings import Recording, is_recording, read_recording
 from strata_build.project.tuning import read_winners
 from strata_build.store import made_by_this_thread
@@ -33,7 +36,9 @@ from strata_kernels.audit.text import counted
 from strata_kernels.format.entries import KernelBlock, LeftOut, Library, Variant
 from strata_kernels.format.manifest import FILE_NAME, write_manifest
 from strata_kernels.format.signature import canonical
-from strata_matrix import Cell
+from strata_matrix import BUILD_PLATFORM, Cell, Platform
+
+Task = tuple[str, Callable[[], Outcome]]
 
 
 @dataclass(frozen=True)
@@ -52,8 +57,9 @@ def build_wheels(
     jobs: int | None = None,
     time_limit: int = DEFAULT_TIME_LIMIT,
     scheduler: str | None = None,
+    platforms: Sequence[Platform] = (),
 ) -> Built:
-    """Compiles a project's kernels, and writes a wheel for each cell and the main wheel into `out`.
+    """Compiles a project's kernels, and writes a wheel for each cell and platform, and the main wheel, into `out`.
 
     Args:
         project: From `read_project`.
@@ -62,6 +68,7 @@ def build_wheels(
         jobs: How many compilers run at once. By default, as many as the machine holds.
         time_limit: Seconds for each compile.
         scheduler: The address of a Dask scheduler to send the compile jobs to.
+        platforms: By default, the project's. Each cell is built for those of them that have its arch.
 
     Raises:
         InputError: The project is wrong.
@@ -75,12 +82,24 @@ def build_wheels(
         print(f"Building with --jobs {jobs} ({capacity})", file=sys.stderr)
     try:
         with _workshop(project, jobs, time_limit, scheduler) as (tools, front_ends, pool):
-            return _build(project, cells, out, tools, front_ends, pool)
+            return _build(
+                project, {cell: _platforms_of(cell, project, platforms) for cell in cells}, out, tools, front_ends, pool
+            )
     except OSError as error:
         raise BuildError(
             f"The build could not use the disk: {error}. Free some space or fix the permissions, and build again. "
             "The work that was finished is kept."
         ) from error
+
+
+def _platforms_of(cell: Cell, project: Project, asked: Sequence[Platform]) -> list[Platform]:
+    # Our own wheels come one to a cell unless more are asked for, so that all in a folder can be installed together.
+    default = [cell.platform] if project.folder == SHIPPED_PROJECT else project.platforms
+    if found := [each for each in cell.platforms if each in (asked or default)]:
+        return found
+    if asked:
+        raise InputError(f"{only_on(cell)}. Ask for that platform, or don't ask for {cell.arch}.")
+    return [cell.platform]
 
 
 @contextlib.contextmanager
@@ -107,7 +126,12 @@ def _workshop(
 
 
 def _build(
-    project: Project, cells: Sequence[Cell], out: Path, tools: Tools, front_ends: FrontEnds, pool: ThreadPoolExecutor
+    project: Project,
+    cells: dict[Cell, list[Platform]],
+    out: Path,
+    tools: Tools,
+    front_ends: FrontEnds,
+    pool: ThreadPoolExecutor,
 ) -> Built:
     recording, winners = read_recording(project.recordings), read_winners(project.tuning)
     archs = list(dict.fromkeys(cell.arch for cell in cells))
@@ -117,17 +141,23 @@ def _build(
         plan = plans[cell.arch]
         variants, libraries = sum(not request.unsupported for request in plan.requests), len(plan.libraries)
         extensions = f", with {counted(len(plan.extensions), 'extension')}" * bool(plan.extensions)
+        kernels = f", {counted(len(project.device_kernels), 'CUDA kernel')}" * bool(project.device_kernels)
         print(
-            f"{cell}: {variants} Triton variants and {libraries} CUDA libraries to build{extensions}", file=sys.stderr
+            f"{cell}: {variants} Triton variants{kernels} and {libraries} CUDA libraries to build{extensions}",
+            file=sys.stderr,
         )
 
-    # It needs no image. Started first, it leaves no core idle at the end.
-    top = pool.submit(_top_wheel, project, cells[0], tools)
-    tasks = {cell: _tasks(project, plans[cell.arch], cell, tools, front_ends) for cell in cells}
+    # They need no image. Started first, they leave no core idle at the end.
+    tops = [pool.submit(make) for make in _main_wheels(project, cells, tools)]
+    # Host code comes first: it takes longest. Device code has no platform, and is built once.
+    tasks: dict[tuple[Cell, Platform | None], list[Task]] = {}
+    for cell, platforms in cells.items():
+        tasks |= {(cell, each): _host_tasks(project, plans[cell.arch], cell, each, tools) for each in platforms}
+        tasks[cell, None] = _device_tasks(project, plans[cell.arch], cell, tools, front_ends)
     progress = Progress(sum(map(len, tasks.values())))
-    futures = {cell: [pool.submit(_watched, *task, progress) for task in listed] for cell, listed in tasks.items()}
+    futures = {key: [pool.submit(_watched, *task, progress) for task in listed] for key, listed in tasks.items()}
     progress.follow(future for listed in futures.values() for future in listed)
-    outcomes = {cell: [future.result() for future in listed] for cell, listed in futures.items()}
+    outcomes = {key: [future.result() for future in listed] for key, listed in futures.items()}
 
     # Both cells of an arch tend to fail alike.
     every = [outcome for listed in outcomes.values() for outcome in listed]
@@ -139,9 +169,13 @@ def _build(
     warnings += [text for outcome in every for text in outcome.warnings]
     warnings += group_remarks(remark for outcome in every for remark in outcome.remarks)
 
-    packing = [pool.submit(_pack, project, cell, plans[cell.arch], outcomes[cell], tools) for cell in cells]
+    packing = [
+        pool.submit(_pack, project, cell, each, plans[cell.arch], outcomes[cell, each] + outcomes[cell, None], tools)
+        for cell, platforms in cells.items()
+        for each in platforms
+    ]
     # The main wheel pins the others, so it appears last.
-    wheels = {out / wheel.name: wheel.data for wheel in (future.result() for future in (*packing, top))}
+    wheels = {out / wheel.name: wheel.data for wheel in (future.result() for future in (*packing, *tops))}
     write_atomically(wheels)
     remove_abandoned(out)
     return Built(tuple(wheels), tuple(dict.fromkeys(warnings)), progress.counts["compiled"], progress.counts["cached"])
@@ -156,18 +190,28 @@ def _unbuilt_recordings(project: Project, recording: Recording) -> Iterator[str]
             yield project.unlisted_recording(path)
 
 
-def _top_wheel(project: Project, cell: Cell, tools: Tools) -> Wheel:
-    return runtime_wheel(cell.platform, tools) if project.folder == SHIPPED_PROJECT else top_wheel(project, tools)
+def _main_wheels(project: Project, cells: dict[Cell, list[Platform]], tools: Tools) -> list[Callable[[], Wheel]]:
+    if project.folder != SHIPPED_PROJECT:
+        return [functools.partial(top_wheel, project, tools)]
+    platforms = dict.fromkeys(each for listed in cells.values() for each in listed)
+    return [functools.partial(runtime_wheel, each, tools) for each in platforms]
 
 
-def _tasks(
-    project: Project, plan: Plan, cell: Cell, tools: Tools, front_ends: FrontEnds
-) -> list[tuple[str, Callable[[], Outcome]]]:
-    """Each with its name. Extensions and libraries come first: they take longest."""
-    tasks = [(each.name, functools.partial(build_extension, each, cell, tools)) for each in plan.extensions]
+def _host_tasks(project: Project, plan: Plan, cell: Cell, platform: Platform, tools: Tools) -> list[Task]:
+    tasks = [(each.name, functools.partial(build_extension, each, cell, tools, platform)) for each in plan.extensions]
     tasks += [
-        (library.name, functools.partial(build_library, library, defines, project.folder, cell, tools))
+        (library.name, functools.partial(build_library, library, defines, project.folder, cell, tools, platform))
         for library, defines in plan.libraries
+    ]
+    where = f" on {platform}" * (platform != BUILD_PLATFORM)
+    return [(f"{name} for {cell.arch}{where}", task) for name, task in tasks]
+
+
+def _device_tasks(project: Project, plan: Plan, cell: Cell, tools: Tools, front_ends: FrontEnds) -> list[Task]:
+    tasks = [
+        (kernel.name, functools.partial(build_kernel, kernel, defines, project.folder, cell, tools))
+        for kernel in project.device_kernels
+        for defines in combinations(kernel.code.defines)
     ]
     tasks += [(each.label, functools.partial(build_variant, each, cell, tools, front_ends)) for each in plan.requests]
     return [(f"{name} for {cell.arch}", task) for name, task in tasks]
@@ -184,16 +228,17 @@ def _watched(name: str, task: Callable[[], Outcome], progress: Progress) -> Outc
     return outcome
 
 
-def _pack(project: Project, cell: Cell, plan: Plan, outcomes: list[Outcome], tools: Tools) -> Wheel:
+def _pack(project: Project, cell: Cell, platform: Platform, plan: Plan, outcomes: list[Outcome], tools: Tools) -> Wheel:
     rows = [row for outcome in outcomes for row in outcome.rows]
     libraries = [row for row in rows if isinstance(row, Library)]
-    made_by = cell_toolchain(cell, (triton for outcome in outcomes for triton in outcome.tritons))
+    cross = platform if platform != BUILD_PLATFORM and any(library.file for library in libraries) else None
+    made_by = cell_toolchain(cell, (triton for outcome in outcomes for triton in outcome.tritons), cross)
     manifest = write_manifest(
         project.name,
         project.version,
         cell,
         made_by,
-        kernels=plan.kernels,
+        kernels=[*plan.kernels, *(kernel_entry(kernel, cell) for kernel in project.device_kernels)],
         variants=_distinct([row for row in rows if isinstance(row, Variant)]),
         left_out=[row for row in rows if isinstance(row, LeftOut)],
         libraries=libraries,
@@ -202,7 +247,7 @@ def _pack(project: Project, cell: Cell, plan: Plan, outcomes: list[Outcome], too
     )
     files = {name: data for outcome in outcomes for name, data in outcome.files.items()}
     files |= {row.file: data for row, data in plan.inductor.items() if row.file}
-    return cell_wheel(project, cell, files | {FILE_NAME: manifest}, libraries, made_by, tools)
+    return cell_wheel(project, cell, platform, files | {FILE_NAME: manifest}, libraries, made_by, tools)
 
 
 def _distinct(variants: list[Variant]) -> list[Variant]:

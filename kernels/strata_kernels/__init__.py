@@ -93,7 +93,9 @@ def load(project: str, *, version: str | None = None) -> Cache:
         except ImportError as error:
             raise CacheError(
                 f"This strata-kernels has no working launcher ({error}).",
-                command='pip install --force-reinstall --no-deps "$(strata-build runtime --out runtime)"',
+                command=f'pip install --force-reinstall --no-deps --only-binary :all: "strata-kernels=={__version__}"'
+                if sys.platform == "win32"
+                else 'pip install --force-reinstall --no-deps "$(strata-build runtime --out runtime)"',
             ) from error
         cache = Cache(project, version)
         _caches.setdefault((project, version), _provided.get(cache.installed.project, cache))

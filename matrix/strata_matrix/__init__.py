@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from strata_matrix.cells import (
     ARCHS,
+    BUILD_PLATFORM,
     CELLS,
     CUDAS,
     CURRENT_TRITON,
@@ -23,6 +24,8 @@ from strata_matrix.cells import (
     arch_for,
     cells_for,
     find_cell,
+    platforms_with,
+    this_platform,
     why_no_cell,
 )
 from strata_matrix.targets import Target, driver_branch, newest_ptx, parse_driver, ptx_driver_floor
@@ -42,6 +45,7 @@ else:
 
 __all__ = [
     "ARCHS",
+    "BUILD_PLATFORM",
     "CELLS",
     "CUDAS",
     "CURRENT_TRITON",
@@ -64,6 +68,8 @@ __all__ = [
     "newest_ptx",
     "parse_archs",
     "parse_driver",
+    "platforms_with",
     "ptx_driver_floor",
+    "this_platform",
     "why_no_cell",
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -46,6 +47,21 @@ class Platform(NamedTuple):
     conda_subdir: str
     cuda_target: str
     host_triple: str
+    system: str = "linux"  # as in `sys.platform`
+    machine: str = "x86_64"  # as in `platform.machine()`
+    archs: tuple[int, ...] = ()  # those that such hosts have
+
+    @property
+    def is_windows(self) -> bool:
+        return self.system == "win32"
+
+    @property
+    def marker(self) -> str:
+        """As a requirement writes it. Installers disagree on the name of Windows's machine."""
+        return f"sys_platform == '{self.system}'" + f" and platform_machine == '{self.machine}'" * (not self.is_windows)
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class Cuda(NamedTuple):
@@ -91,7 +107,7 @@ class Arch(NamedTuple):
     tensor_memory_columns: int
     first_cuda: Version
     last_cuda: Version | None
-    platform: str
+    platform: str  # the first that has it
     triton_target: str
     ptx: Version  # what Triton is asked to emit; the lower it is, the more drivers can replay it
     matmul_triton: str | None  # an older Triton, where only that one's back end can use the tensor cores
@@ -111,7 +127,7 @@ class Arch(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """An arch and a CUDA major: one wheel and one CI job."""
+    """An arch and a CUDA major: one CI job, and one wheel for each platform."""
 
     arch: Arch
     cuda: Cuda
@@ -122,7 +138,12 @@ class Cell(NamedTuple):
 
     @property
     def platform(self) -> Platform:
+        """The first of `platforms`."""
         return PLATFORMS[self.arch.platform]
+
+    @property
+    def platforms(self) -> tuple[Platform, ...]:
+        return platforms_with(self.arch.number)
 
     @property
     def driver_floor(self) -> Version:
@@ -136,8 +157,21 @@ class Cell(NamedTuple):
         return f"<Cell {self.name}>"
 
 
+def platforms_with(number: int) -> tuple[Platform, ...]:
+    """The platforms that have wheels for the arch with this compute capability."""
+    return tuple(platform for platform in PLATFORMS.values() if number in platform.archs)
+
+
+def this_platform() -> str:
+    """This Python's platform, named as the matrix would name it. It may be one that the matrix lacks."""
+    if sys.platform == "win32":
+        return "windows-" + ("x86_64" if "AMD64" in sys.version else "aarch64" if "ARM64" in sys.version else "x86")
+    return f"{sys.platform}-{os.uname().machine}"
+
+
 def _read_arch(row: dict[str, Any]) -> Arch:
     fields: dict[str, Any] = dict(row, features=frozenset(row["features"]), shared_limit=row["shared_kib"] * 1024)
+    fields["platform"] = platforms_with(row["number"])[0].name
     for key in ("first_cuda", "last_cuda", "ptx"):
         fields[key] = row[key] and Version.parse(row[key])
     return Arch._make(map(fields.__getitem__, Arch._fields))
@@ -149,8 +183,6 @@ def why_no_cell(arch: Arch, cuda: Cuda) -> str | None:
         return f"CUDA {cuda.major} dropped {arch.family}; {arch.last_cuda} is the last release that compiles {arch}"
     if cuda.version < arch.first_cuda:
         return f"{arch} needs CUDA {arch.first_cuda} or later"
-    if arch.platform not in PLATFORMS:
-        return f"{arch} ({arch.card}) is a known arch with no wheel yet: it exists only on {arch.platform}"
     return None
 
 
@@ -159,7 +191,8 @@ LOCKED_TRITONS: tuple[str, ...] = tuple(DATA["triton"]["locked"])
 LOCKED_TORCHES: tuple[str, ...] = tuple(DATA["torch"])  # what extensions can be built for
 LOCKED_PYTHONS: tuple[str, ...] = tuple(DATA["python"])
 KNOWN_RELEASES: dict[str, dict[str, str]] = DATA["known_releases"]  # of the packages whose internals we patch
-PLATFORMS = {row["name"]: Platform(**row) for row in DATA["platforms"]}
+PLATFORMS = {row["name"]: Platform(**row | {"archs": tuple(row["archs"])}) for row in DATA["platforms"]}
+BUILD_PLATFORM = PLATFORMS["linux-x86_64"]  # where the compilers run
 CUDAS = tuple(Cuda(Version.parse(row["version"])) for row in DATA["cuda"])
 ARCHS = tuple(map(_read_arch, DATA["archs"]))
 CELLS = tuple(Cell(arch, cuda) for arch in ARCHS for cuda in CUDAS if not why_no_cell(arch, cuda))

@@ -5,6 +5,15 @@ from __future__ import annotations
 from strata_matrix.cells import DATA, MatrixError, Version
 from strata_matrix.tuples import NamedTuple
 
+_BRANCH_STEP = 5  # driver 616 is of the branch 615
+
+
+class AtLeast(Version):
+    """The least CUDA version of a driver whose branch is newer than the tables."""
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor} or later"
+
 
 class Target(NamedTuple):
     """What an image was compiled for: `sm_90a` is (90, "a")."""
@@ -30,7 +39,9 @@ class Target(NamedTuple):
         if self.number > gpu:
             return f"{'PTX' if ptx else 'machine code'} for {self} never runs on an older GPU"
         if self.number // 10 == gpu // 10:
-            return None
+            if not ptx and gpu in DATA["tegra"]:
+                return f"machine code for {self} does not run on Tegra, which needs its own"
+            return f"machine code for {self} is for Tegra alone" if not ptx and self.number in DATA["tegra"] else None
         if self.suffix == "f":
             return f"{self} serves another family"
         return None if ptx else f"machine code for {self} is of another major"
@@ -39,8 +50,13 @@ class Target(NamedTuple):
 def ptx_driver_floor(ptx: Version) -> Version:
     """The oldest driver, as a CUDA version, that compiles this PTX version."""
     listed = DATA["ptx"].get(str(ptx))
-    # Outside the table, PTX n.m came with CUDA (n + 4).m.
+    # Outside the table this is a guess: lately, PTX n.m has come with CUDA (n + 4).m.
     return Version.parse(listed) if listed else Version(ptx.major + 4, ptx.minor)
+
+
+def is_past_the_tables(driver: Version) -> bool:
+    """Whether the driver may take code that the tables would refuse."""
+    return isinstance(driver, AtLeast) or driver > max(map(Version.parse, DATA["drivers"]))
 
 
 def newest_ptx(cuda: Version) -> Version:
@@ -61,5 +77,7 @@ def parse_driver(text: str) -> Version:
     if int(parts[0]) <= 30:
         return Version.parse(".".join(parts[:2]))
     supported = [Version.parse(cuda) for cuda, branch in DATA["drivers"].items() if branch <= int(parts[0])]
+    if int(parts[0]) >= max(DATA["drivers"].values()) + _BRANCH_STEP:
+        return AtLeast(*max(supported))
     # Drivers before the table's first support CUDA 11 at most.
     return max(supported, default=Version(11, 8))

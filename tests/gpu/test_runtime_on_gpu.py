@@ -114,3 +114,15 @@ def test_preload(start, cell):
     assert cache.library("fill", VALUE=1).launch_fill(ctypes.c_void_p(x.data_ptr()), None) == 0
     torch.cuda.synchronize()
     assert torch.cuda.mem_get_info()[0] == free
+
+
+@pytest.mark.parametrize("cell", ["sm90-cu13", "sm75-cu12"])
+def test_a_device_only_kernel_matches_torch(start, cell):
+    torch, cache = start(cell)
+    for dtype in (torch.float16, torch.float32):
+        for tile, sizes in [(16, {}), (16, {"block": (3, 5)}), (128, {})]:
+            x = torch.randint(-99, 99, (131, 259), device="cuda").to(dtype)
+            out = x.new_full((259, 131), torch.nan)
+            cache.kernel("transpose")[(-(-259 // tile), -(-131 // tile))](x, out, 131, 259, 0.5, TILE=tile, **sizes)
+            signs = 1 - 2 * (torch.arange(131, device="cuda") % 2)
+            assert torch.equal(out, x.T * 0.5 * signs + 1)

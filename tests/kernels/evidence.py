@@ -16,9 +16,9 @@ def subject(item):
 class Ledger:
     def __init__(self, machine):
         self.machine = machine
-        self.launched = set()  # (kernel or library, variant's label), in the running test
+        self.launched = set()  # (kernel, variant's label), in the running test
         self.inspected = False
-        self.passed, self.failed = set(), set()  # of kernel and library names, and of (op, dtype)
+        self.passed, self.failed = set(), set()  # of kernels' names, and of (op, dtype)
         self.variants = set()
 
     def pytest_runtest_setup(self):
@@ -35,7 +35,7 @@ class Ledger:
             self.inspected |= item.name == "test_images_pass_the_gates_and_match_their_hashes"
             if op and self.launched and item.get_closest_marker("op").kwargs.get("evidence", True):
                 self.passed |= touched
-                self.variants |= {variant for _, variant in self.launched if variant}
+                self.variants |= {variant for _, variant in self.launched}
         return report
 
     def level(self, *keys):
@@ -47,7 +47,7 @@ class Ledger:
 
     def document(self):
         manifest = self.machine.manifest
-        names = [entry.name for entry in (*manifest.kernels(), *manifest.libraries()) if not entry.left_out]
+        names = [entry.name for entry in manifest.kernels() if not entry.left_out]
         return {
             "format": 1,
             "cell": manifest.cell.name,
@@ -59,7 +59,7 @@ class Ledger:
         rows = [(self.machine.manifest.cell.name, *TYPES)]
         rows += [(op, *(self.level((op, dtype), (op, None)) for dtype in TYPES.values())) for op in OPS]
         built = len(self.machine.manifest.variants())
-        note = f"{len(self.variants)} of {built} Triton variants matched their reference; {self.machine.reason}."
+        note = f"{len(self.variants)} of {built} variants matched their reference; {self.machine.reason}."
         return "\n".join(["", note, *("".join(f"{cell:15}" for cell in row).rstrip() for row in rows)])
 
 
@@ -75,14 +75,11 @@ class RecordingCache:
     def kernel(self, name):
         return _RecordingKernel(self._cache.kernel(name), self._ledger)
 
-    def library(self, name, **kwargs):
-        return _RecordingLibrary(name, self._cache.library(name, **kwargs), self._ledger)
-
 
 class _RecordingKernel:
     def __init__(self, kernel, ledger):
         self._kernel, self._ledger = kernel, ledger
-        self.select = kernel.select
+        self.select, self.occupancy = kernel.select, kernel.occupancy
 
     def __getitem__(self, grid):
         def launch(*args, **kwargs):
@@ -91,17 +88,3 @@ class _RecordingKernel:
             self._kernel[grid](*args, **kwargs)
 
         return launch
-
-
-class _RecordingLibrary:
-    def __init__(self, name, library, ledger):
-        self._name, self._library, self._ledger = name, library, ledger
-
-    def __getattr__(self, symbol):
-        def record(result, *_):
-            self._ledger.launched.add((self._name, None))
-            return result
-
-        function = getattr(self._library, symbol)
-        function.errcheck = record
-        return function

@@ -1,15 +1,12 @@
 """What the installed files show with no GPU."""
 
-import ctypes
 import zlib
 from pathlib import Path
 
 import pytest
 
 from strata_kernels.audit.inspection import inspect_cell
-from strata_kernels.runtime.driver import Device
-from strata_kernels.runtime.libraries import open_library
-from strata_kernels.runtime.selection import Selection
+from strata_kernels.ops._quant_matvec.wrapper import window_size
 
 
 def test_images_pass_the_gates_and_match_their_hashes(manifest):
@@ -29,13 +26,11 @@ def test_only_prefill_at_head_dim_512_is_left_out(manifest):
 
 @pytest.mark.parametrize("tokens", range(1, 9))
 def test_quant_matvec_asks_for_no_more_shared_memory_than_the_arch_has(manifest, tokens):
-    arch, (library,) = manifest.cell.arch, manifest.libraries("quant_matvec")
-    card = Device(0, arch.card, arch.number, arch.sm_count, arch.shared_limit)
-    selection = Selection(manifest, card, manifest.cell.driver_floor, replayed=False)
-    shared_bytes = open_library(selection, library).strata_quant_matvec_shared_bytes
-    shared_bytes.argtypes = ctypes.c_int, ctypes.c_int
-    largest = max(shared_bytes(tokens, columns) for columns in range(32, 2**18, 32))
-    assert arch.shared_limit / 2 < largest <= arch.shared_limit - library.static_shared
+    limit = manifest.cell.arch.shared_limit
+    built = {each.shared for each in manifest.variants("quant_matvec") if each.constants["TOKENS"] == tokens}
+    assert built and max(built) <= limit
+    for shared in built:
+        assert shared / 2 < max(window_size(tokens, columns, shared)[1] for columns in range(32, 2**18, 32)) <= shared
 
 
 def test_the_cache_compresses_to_under_15_mb(manifest):

@@ -39,11 +39,19 @@ def test_cells_are_published_after_every_check_and_the_runtime_last():
     assert awaited("publish-cells") == set(JOBS) - {"publish-cells", "publish-runtime"}
     assert awaited("publish-runtime") == set(JOBS) - {"publish-runtime"}
     # Any other condition could let a job run after one that it needs has failed.
-    assert {job["if"] for job in JOBS.values() if "if" in job} == {"github.event_name == 'push'"}
+    assert {job["if"] for job in JOBS.values() if "if" in job} == {
+        JOBS["publish-index"]["if"],
+        "vars.PYPI_NAMES_REGISTERED == 'true'",
+    }
+    assert JOBS["publish-index"]["if"] == "github.event_name == 'push'"
+    assert awaited("publish-index") == {name for name in JOBS if not name.startswith("publish-")}
 
 
 def test_the_jobs_that_can_publish_run_none_of_our_code():
     privileged = {name: job for name, job in JOBS.items() if "permissions" in job}
+    hosting = privileged.pop("publish-index")
+    assert hosting["permissions"] == {"contents": "write"}
+    assert {step["uses"].partition("@")[0] for step in hosting["steps"][:-1]} == {"actions/download-artifact"}
     assert set(privileged) == {"publish-cells", "publish-runtime"}
     for job in privileged.values():
         assert job["permissions"] == {"id-token": "write"}
@@ -69,7 +77,8 @@ def test_each_cell_gets_the_nearest_gpu_that_can_run_it(tmp_path):
     assert on_gpu["sm60-cu12"] == ("t4", "replayed")
     assert on_gpu["sm75-cu13"] == ("t4", "native")
     assert on_gpu["sm89-cu12"] == (["self-hosted", "5090"], "replayed")
-    assert "sm90-cu12" not in on_gpu
+    assert not {"sm90-cu12", "sm87-cu12"} & set(on_gpu)
+    assert [job["runner"] for job in tests if job["cell"] == "sm87-cu12"] == ["ubuntu-24.04-arm"]
 
 
 def test_the_gpu_suite_runs_in_one_of_the_planned_jobs(tmp_path):

@@ -6,10 +6,9 @@ import sys
 import pytest
 
 import strata_kernels
-from strata_build.toolchains import cuda_toolchain
 from strata_kernels import CacheError, DriverError, FallbackWarning, MissError, UnsupportedError
 from strata_kernels.runtime import driver
-from strata_matrix import find_cell
+from strata_matrix import this_platform
 from support.standin import Tensor
 
 pytestmark = pytest.mark.isolated
@@ -18,11 +17,6 @@ pytestmark = pytest.mark.isolated
 def scale(device=0):
     kernel = strata_kernels.load("sample").kernel("scale")
     kernel[(1,)](Tensor(device=device), Tensor(device=device), 1.0, 16, NEGATE=False)
-
-
-def cudart(cell):
-    cell = find_cell(cell)
-    return cuda_toolchain(cell).target_folder() / f"lib/libcudart.so.{cell.cuda.major}"
 
 
 def test_each_device_gets_its_own_wheel(machine, install_sample):
@@ -36,13 +30,15 @@ def test_each_device_gets_its_own_wheel(machine, install_sample):
 
 @pytest.mark.parametrize(
     ("version", "loaded", "chosen"),
-    [(13000, None, 13), (12040, None, 12), (13000, "sm75-cu12", 12), (12040, "sm75-cu13", 12)],
+    [(13000, None, 13), (12040, None, 12), (13000, 12, 12), (12040, 13, 12)],
 )
-def test_the_driver_and_then_the_loaded_cudart_choose_the_cuda(machine, install_sample, version, loaded, chosen):
-    install_sample("sm75-cu12", "sm75-cu13")
+def test_the_driver_and_then_the_loaded_cudart_choose_the_cuda(
+    machine, install_sample, install_cudart, version, loaded, chosen
+):
+    site = install_sample("sm75-cu12", "sm75-cu13").parents[1]
     machine.start(75, driver=version)
     if loaded:
-        ctypes.CDLL(cudart(loaded))
+        ctypes.CDLL(str(install_cudart(loaded, site)))
     assert strata_kernels.load("sample").selection().cell.cuda.major == chosen
 
 
@@ -64,6 +60,7 @@ def test_a_missing_wheel_names_the_gpu_what_is_installed_and_the_command(machine
         scale()
     for words in ("GPU 0 (Card 90, sm90)", "sm75-cu12: machine code for sm_75", 'pip install "sample[sm90]==1.0"'):
         assert words in str(caught.value)
+    assert "`strata-kernels install sample`" in str(caught.value)
 
 
 def test_a_stale_wheel_is_never_launched(machine, install_sample):
@@ -145,15 +142,14 @@ def test_preload_loads_every_image_on_one_device(machine, install_sample):
     assert len(machine.calls("load")) == len(cubins)
 
 
-def test_a_library_takes_cudart_from_its_wheel(machine, install_sample):
-    packaged = install_sample("sm75-cu13").parents[1] / "nvidia/cu13/lib/libcudart.so.13"
-    packaged.parent.mkdir(parents=True)
-    packaged.write_bytes(cudart("sm75-cu13").read_bytes())
+@pytest.mark.skipif(sys.platform == "win32", reason="libraries are left out")
+def test_a_library_takes_cudart_from_its_wheel(machine, install_sample, install_cudart):
+    packaged = install_cudart(13, install_sample("sm75-cu13").parents[1])
     machine.start(75)
     cache = strata_kernels.load("sample")
     assert [cache.library("fill", VALUE=value).value() for value in (1, 2)] == [1, 2]
     with open("/proc/self/maps") as maps:
-        assert {line.split()[-1] for line in maps if "libcudart" in line} == {str(packaged)}
+        assert {line[line.index("/") : -1] for line in maps if "libcudart" in line} == {str(packaged)}
     assert cache.library_path("fill", VALUE=2) == cache.library("fill", VALUE=2)._name
     with pytest.raises(MissError, match=r"Name one of: fill\[VALUE=1\], fill\[VALUE=2\]"):
         cache.library("fill")
@@ -167,13 +163,28 @@ def test_eight_ranks_start_at_once_with_no_compiler_and_write_nothing(machine, i
 import ctypes, sys, types, strata_kernels
 sys.modules["triton"] = sys.modules["torch"] = None
 driver = ctypes.CDLL({str(machine.library)!r})
-driver.standin_start({bytes(machine.log)!r}, 13000)
+driver.standin_start({os.fsencode(machine.log)!r}, 13000)
 driver.standin_add_gpu(75, 65536, 65536)
 x = types.SimpleNamespace(dtype="float32", is_cuda=True, device=types.SimpleNamespace(index=0), data_ptr=lambda: 16)
 strata_kernels.load("sample").kernel("scale")[(1,)](x, x, 1.0, 16, NEGATE=False)
 """
-    env = {"HOME": str(home), "TMPDIR": str(home), "PATH": "", "PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
+    env = {name: os.environ[name] for name in os.environ if name.startswith(("QEMU", "SYSTEMROOT"))}
+    env |= dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR", "TEMP"), str(home))
+    env |= {"PATH": "", "PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
     ranks = [subprocess.Popen([sys.executable, "-B", "-c", rank], env=env, cwd=home) for _ in range(8)]
     assert [process.wait() for process in ranks] == [0] * 8
     assert len(machine.calls("launch")) == 8
     assert (list(home.iterdir()), set(site.rglob("*"))) == ([], before)
+
+
+def test_orin_takes_no_machine_code_but_its_own(machine, install_sample):
+    install_sample("sm80-cu12")
+    machine.start(87)
+    with pytest.raises(CacheError, match="sm80-cu12: machine code for sm_80 does not run on Tegra") as caught:
+        scale()
+    is_arm = this_platform() == "linux-aarch64"
+    assert ("sm87]" in str(caught.value), "STRATA_KERNELS_AS=sm86" in str(caught.value)) == (is_arm, not is_arm)
+    if is_arm:
+        install_sample("sm80-cu12", "sm87-cu12")
+        strata_kernels.Cache("sample").kernel("scale")[(1,)](Tensor(), Tensor(), 1.0, 16, NEGATE=False)
+        assert [call.target for call in machine.calls("load")] == [87]

@@ -1,17 +1,49 @@
 // A stand-in for the CUDA driver. It runs nothing, logs what it is asked, and refuses what a real driver would.
-#define _GNU_SOURCE
-#include <elf.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+// Each line is one write to the file's end, so that threads and processes can share the log.
+#ifdef _WIN32
+#include <windows.h>
+static HANDLE log_file;
+static void open_log(const char *path) {
+  wchar_t wide[4096];
+  MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, 4096);
+  log_file = CreateFileW(wide, FILE_APPEND_DATA, FILE_SHARE_READ | FILE_SHARE_WRITE, NULL, OPEN_ALWAYS, 0, NULL);
+}
+static void write_log(const char *line, size_t size) { WriteFile(log_file, line, size, &(DWORD){0}, NULL); }
+#else
+#include <fcntl.h>
+#include <unistd.h>
+static int log_file;
+static void open_log(const char *path) { log_file = open(path, O_WRONLY | O_APPEND | O_CREAT, 0644); }
+static void write_log(const char *line, size_t size) { write(log_file, line, size); }
+#endif
+
+static __thread char line[32768];
+static __thread size_t line_size;
+#define ADD(...) (line_size += snprintf(line + line_size, sizeof line - line_size, __VA_ARGS__))
+#define LOG(...) (ADD(__VA_ARGS__), write_log(line, line_size), line_size = 0)
+
+// Windows has no elf.h.
+typedef struct {
+  unsigned char e_ident[40];
+  uint64_t e_shoff;
+  uint32_t e_flags;
+  uint16_t unused[3], e_shentsize, e_shnum, e_shstrndx;
+} Elf64_Ehdr;
+typedef struct {
+  uint32_t sh_name, unused[5];
+  uint64_t sh_offset, sh_size, rest[3];
+} Elf64_Shdr;
 
 enum { INVALID_VALUE = 1, NO_DEVICE = 100, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, NO_BINARY = 209 };
 enum { INVALID_HANDLE = 400, NOT_FOUND = 500 };
 
 static struct { int number, reported, enforced; } gpus[8];
 static int gpu_count, version;
-static FILE *log_file;
 static __thread intptr_t stack[16];  // a context is its device's ordinal plus one
 static __thread int depth;
 
@@ -28,12 +60,12 @@ typedef struct {
   unsigned attribute_count;
 } Config;
 
-void standin_start(const char *path, int driver) { log_file = fopen(path, "a"), version = driver, setlinebuf(log_file); }
+void standin_start(const char *path, int driver) { open_log(path), version = driver; }
 void standin_add_gpu(int number, int reported, int enforced) {
   gpus[gpu_count].number = number, gpus[gpu_count].reported = reported, gpus[gpu_count++].enforced = enforced;
 }
 
-int cuInit(unsigned flags) { return fputs("{\"call\": \"init\"}\n", log_file), gpu_count ? 0 : NO_DEVICE; }
+int cuInit(unsigned flags) { return LOG("{\"call\": \"init\"}\n"), gpu_count ? 0 : NO_DEVICE; }
 int cuDriverGetVersion(int *out) { return *out = version, 0; }
 int cuGetErrorName(int status, const char **out) { return *out = "STAND_IN_ERROR", 0; }
 int cuDeviceGetCount(int *out) { return *out = gpu_count, 0; }
@@ -45,7 +77,7 @@ int cuDeviceGetAttribute(int *out, int which, int device) {
   return *out = which == 75 ? number / 10 : which == 76 ? number % 10 : which == 97 ? gpus[device].reported : 40, 0;
 }
 int cuDevicePrimaryCtxRetain(intptr_t *out, int device) {
-  return fprintf(log_file, "{\"call\": \"context\", \"device\": %d}\n", device), *out = device + 1, 0;
+  return LOG("{\"call\": \"context\", \"device\": %d}\n", device), *out = device + 1, 0;
 }
 int cuCtxGetCurrent(intptr_t *out) { return *out = stack[depth], 0; }
 int cuCtxGetDevice(int *out) { return *out = stack[depth] - 1, depth ? 0 : INVALID_CONTEXT; }
@@ -70,7 +102,7 @@ static void read_parameters(Function *function) {
 
 int cuModuleLoadDataEx(Function **out, const char *image, unsigned count, int *options, void **values) {
   if (!depth) return INVALID_CONTEXT;
-  int device = stack[depth] - 1, gpu = gpus[device].number, is_ptx = memcmp(image, ELFMAG, SELFMAG) != 0, target;
+  int device = stack[depth] - 1, gpu = gpus[device].number, is_ptx = memcmp(image, "\177ELF", 4) != 0, target;
   Function *function = *out = calloc(1, sizeof *function);
   const Elf64_Ehdr *header = (void *)image;
   function->size = is_ptx ? strlen(image) : header->e_shoff + header->e_shnum * header->e_shentsize;
@@ -79,22 +111,29 @@ int cuModuleLoadDataEx(Function **out, const char *image, unsigned count, int *o
   if (is_ptx) {
     target = atoi(strstr(image, ".target sm_") + 11);
   } else {
-    target = (header->e_ident[EI_ABIVERSION] >= 8 ? header->e_flags >> 8 : header->e_flags) & 0xff;
+    target = (header->e_ident[8] >= 8 ? header->e_flags >> 8 : header->e_flags) & 0xff;
     read_parameters(function);
   }
-  if (target > gpu || (!is_ptx && target / 10 != gpu / 10)) return NO_BINARY;
-  fprintf(log_file, "{\"call\": \"load\", \"device\": %d, \"ptx\": %d, \"target\": %d}\n", device, is_ptx, target);
+  if (target > gpu || (!is_ptx && target != gpu && (target / 10 != gpu / 10 || gpu == 87))) return NO_BINARY;
+  LOG("{\"call\": \"load\", \"device\": %d, \"ptx\": %d, \"target\": %d}\n", device, is_ptx, target);
   return 0;
 }
 
 int cuModuleGetFunction(Function **out, Function *module, const char *name) {
   snprintf(module->name, sizeof module->name, "%s", name);
-  return *out = module, memmem(module->image, module->size, name, strlen(name)) ? 0 : NOT_FOUND;
+  for (size_t at = 0; at + strlen(name) <= module->size; at++)
+    if (!memcmp(module->image + at, name, strlen(name))) return *out = module, 0;
+  return NOT_FOUND;
 }
 
 int cuFuncSetAttribute(Function *function, int which, int value) {
   if (which != 8) return 0;
   return function->shared_limit = value, value > gpus[function->device].enforced ? INVALID_VALUE : 0;
+}
+
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *out, Function *function, int threads, size_t shared) {
+  int by_threads = 1024 / threads, by_shared = gpus[function->device].enforced / (shared ? shared : 1);
+  return *out = by_threads < by_shared ? by_threads : by_shared, depth ? 0 : INVALID_CONTEXT;
 }
 
 int cuTensorMapEncodeTiled(uint64_t *map, int type, unsigned rank, uint64_t address, const uint64_t *sizes,
@@ -106,21 +145,19 @@ int cuTensorMapEncodeTiled(uint64_t *map, int type, unsigned rank, uint64_t addr
 
 int cuLaunchKernelEx(const Config *config, Function *function, unsigned char **parameters, void **extra) {
   if (stack[depth] != function->device + 1) return INVALID_HANDLE;
-  if ((int)config->shared > function->shared_limit || config->block[0] > 1024) return INVALID_VALUE;
-  flockfile(log_file);
-  fprintf(log_file, "{\"call\": \"launch\", \"name\": \"%s\", \"image\": \"%p\", \"device\": %d, \"grid\": [%u, %u, %u], "
-          "\"threads\": %u, \"shared\": %u, \"stream\": %lu, \"attributes\": [", function->name, (void *)function,
-          function->device, config->grid[0], config->grid[1], config->grid[2], config->block[0], config->shared,
-          (uintptr_t)config->stream);
+  unsigned threads = config->block[0] * config->block[1] * config->block[2];
+  if ((int)config->shared > function->shared_limit || threads > 1024) return INVALID_VALUE;
+  ADD("{\"call\": \"launch\", \"name\": \"%s\", \"image\": \"%p\", \"device\": %d, \"grid\": [%u, %u, %u], ",
+      function->name, (void *)function, function->device, config->grid[0], config->grid[1], config->grid[2]);
+  ADD("\"threads\": %u, \"block\": [%u, %u, %u], \"shared\": %u, \"stream\": %llu, \"attributes\": [", threads,
+      config->block[0], config->block[1], config->block[2], config->shared, (unsigned long long)config->stream);
   for (unsigned i = 0; i < config->attribute_count; i++)
-    fprintf(log_file, "%s[%u, %u]", i ? ", " : "", config->attributes[i].id, config->attributes[i].value[0]);
-  fputs("], \"parameters\": [", log_file);
+    ADD("%s[%u, %u]", i ? ", " : "", config->attributes[i].id, config->attributes[i].value[0]);
+  ADD("], \"parameters\": [");
   for (int i = 0; i < function->count; i++) {
-    fputs(i ? ", \"" : "\"", log_file);
-    for (int byte = 0; byte < function->sizes[i]; byte++) fprintf(log_file, "%02x", parameters[i][byte]);
-    fputc('"', log_file);
+    ADD(i ? ", \"" : "\"");
+    for (int byte = 0; byte < function->sizes[i]; byte++) ADD("%02x", parameters[i][byte]);
+    ADD("\"");
   }
-  fputs("]}\n", log_file);
-  funlockfile(log_file);
-  return 0;
+  return LOG("]}\n"), 0;
 }

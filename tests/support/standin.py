@@ -12,6 +12,8 @@ import pytest
 from strata_kernels import _launcher
 from strata_matrix import arch_for
 
+DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
 
 class Machine:
     def __init__(self, library, log):
@@ -19,7 +21,7 @@ class Machine:
 
     def start(self, *numbers, driver=13000):
         """Only inside an isolated test: the library cannot be unloaded."""
-        if _launcher.library_is_loaded("libcuda.so.1"):
+        if _launcher.library_is_loaded(DRIVER):
             pytest.skip("the real driver is already in this process")
         self.driver = ctypes.CDLL(str(self.library))
         self.driver.standin_start(os.fsencode(self.log), driver)

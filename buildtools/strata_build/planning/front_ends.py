@@ -17,7 +17,7 @@ from strata_build.store.own_code import code_hash
 from strata_build.toolchains.tritons import FrontEndTriton, choose_triton
 from strata_kernels.format.signature import Spec, canonical
 from strata_kernels.runtime.driver import Device
-from strata_matrix import PLATFORMS, Arch
+from strata_matrix import BUILD_PLATFORM, Arch
 
 Wanted = tuple[str, tuple[str, ...], str]  # a kernel, the functions and classes that are passed to it, and recipes
 Descriptions = dict[Wanted, Described | str]  # or why it could not be found
@@ -71,7 +71,7 @@ class FrontEnds:
         if not (listed := sorted(set(kernels))):
             return {}
         is_ours = self._project.folder == SHIPPED_PROJECT
-        triton = choose_triton(pin, PLATFORMS[arch.platform], use_environment=not is_ours)
+        triton = choose_triton(pin, BUILD_PLATFORM, use_environment=not is_ours)
         holder = self._holders[arch, pin] = _Holder(arch, pin, triton, listed)
 
         def make() -> Entry:

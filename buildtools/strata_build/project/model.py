@@ -12,7 +12,7 @@ from typing import Any
 
 from strata_build.errors import InputError
 from strata_kernels.format.entries import same
-from strata_matrix import Arch, Cell, Version
+from strata_matrix import BUILD_PLATFORM, Arch, Cell, Platform, Version
 from strata_matrix.cards import Card
 
 MAX_VARIANTS = 20_000  # of one cell
@@ -123,13 +123,35 @@ class CudaLibrary:
     allow_undefined: bool
     min_cuda: Version | None
     rules: Rules
+    only_platforms: tuple[Platform, ...] = ()
 
-    def why_left_out(self, arch: Arch, cuda: Version, defines: dict[str, Any]) -> str | None:
+    def why_left_out(
+        self, arch: Arch, cuda: Version, defines: dict[str, Any], platform: Platform | None = None
+    ) -> str | None:
+        if platform and self.only_platforms and platform not in self.only_platforms:
+            return f"it is only for {' and '.join(map(str, self.only_platforms))}"
         too_old = f"it needs CUDA {self.min_cuda} or later" if self.min_cuda and cuda < self.min_cuda else None
         return self.rules.why_absent(arch) or self.rules.why_unsupported(arch, defines) or too_old
 
     def flags_for(self, arch: Arch, defines: dict[str, Any]) -> list[str]:
         return [flag for when, flags in self.flags if when.holds(arch, defines) for flag in flags]
+
+
+@dataclass(frozen=True)
+class DeviceKernel:
+    """A `[kernel.NAME]` table: a `__global__` function with no host code around it."""
+
+    code: CudaLibrary  # its one source, and how that is compiled
+    function: str  # in C++, where the type variables and the constants have their values
+    signature: dict[str, str]
+    types: Choices
+    constants: Choices
+    block: tuple[str, ...]  # in C++ too, as is `shared`
+    shared: str
+
+    @property
+    def name(self) -> str:
+        return self.code.name
 
 
 def macro_header(macros: dict[str, Any]) -> str:
@@ -164,6 +186,8 @@ class Project:
     extensions: tuple[CudaLibrary, ...] = ()
     torch: tuple[str, ...] = ()  # the releases that extensions are built for, oldest first. Empty: the default
     python: tuple[str, ...] = ()
+    platforms: tuple[Platform, ...] = (BUILD_PLATFORM,)
+    device_kernels: tuple[DeviceKernel, ...] = ()
 
     @property
     def folder(self) -> Path:

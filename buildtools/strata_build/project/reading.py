@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from strata_build.project.model import (
     UNSAFE_IN_SOURCE,
     Choices,
     CudaLibrary,
+    DeviceKernel,
     Override,
     Place,
     Project,
@@ -31,13 +33,14 @@ from strata_build.project.model import (
 )
 from strata_build.project.releases import python_releases, torch_releases
 from strata_build.project.text import read_text, suggestion
-from strata_build.project.types import dtype_name, resolve_type
+from strata_build.project.types import dtype_name, element_type, resolve_type
 from strata_build.project.validation import validate
-from strata_kernels.format.entries import same, show
+from strata_kernels.format.entries import LAUNCH_SIZES, OPTIONS, same, show
 from strata_kernels.format.flags import why_not_portable, without_arch
 from strata_kernels.format.signature import canonical
 from strata_kernels.runtime.discovery import canonical_name
-from strata_matrix import CUDAS, LOCKED_TRITONS, Arch, Cell, Version, cells_for, parse_archs
+from strata_matrix import BUILD_PLATFORM, CUDAS, LOCKED_TRITONS, Arch, Cell, Platform, Version, cells_for, parse_archs
+from strata_matrix.arch_list import parse_platforms
 from strata_matrix.cards import Card, card_like, parse_card
 
 SCHEMA = Path(__file__).with_name("schema.json")
@@ -49,8 +52,8 @@ _RESERVED_FLAGS = re.compile(
 )
 
 
-def read_project(location: Path, *, recordings_exist: bool = True) -> Project:
-    """`location` is the project's folder, or the file itself."""
+def read_project(location: Path, *, recordings_exist: bool = True, platforms: Sequence[Platform] = ()) -> Project:
+    """`location` is the project's folder, or the file itself. `platforms` serve if it names none."""
     file = location.absolute() if location.is_file() else location.absolute() / "strata.toml"
     if not file.is_file():
         raise InputError(f"{file} does not exist. Name a folder that has one, or write one with `strata-build init`.")
@@ -62,7 +65,7 @@ def read_project(location: Path, *, recordings_exist: bool = True) -> Project:
         lines = [ascii(text.split("\n")[int(number) - 1][:100]) for number in re.findall(r"at line (\d+)", str(error))]
         raise InputError(" ".join([f"{file} is not valid TOML: {error}.", *lines])) from None
     validate(document, SCHEMA, file)
-    return _Reader(file).project(document, recordings_exist)
+    return _Reader(file).project(document, recordings_exist, tuple(platforms) or (BUILD_PLATFORM,))
 
 
 class _Reader:
@@ -78,16 +81,20 @@ class _Reader:
         except ValueError as error:
             raise self.error(key, f"{error}{hint}") from None
 
-    def project(self, document: dict[str, Any], recordings_exist: bool) -> Project:
+    def project(self, document: dict[str, Any], recordings_exist: bool, platforms: tuple[Platform, ...]) -> Project:
         cache = document["cache"]
         kernels, libraries = document.get("triton", {}), document.get("cuda", {})
-        extensions = document.get("extension", {})
-        if not (kernels or libraries or extensions or cache.get("launches")):
+        extensions, device_kernels = document.get("extension", {}), document.get("kernel", {})
+        platforms = self.platforms("cache.platforms", cache.get("platforms")) or platforms
+        if not (kernels or device_kernels or libraries or extensions or cache.get("launches")):
             raise self.error(
                 "cache",
-                "there is nothing to build. Add [triton.NAME], [cuda.NAME], [extension.NAME] or cache.launches.",
+                "there is nothing to build. Add [triton.NAME], [kernel.NAME], [cuda.NAME], [extension.NAME] or "
+                "cache.launches.",
             )
-        self.check_count(kernels, libraries)
+        if both := kernels.keys() & device_kernels.keys():
+            raise self.error(f"kernel.{min(both)}", "a Triton kernel has this name too. Rename one.")
+        self.check_count(document)
         listed = cache.get("launches", ())
         licence = cache.get("license")
         version = self.parsed("cache.version", PackageVersion, cache["version"], hint='. Write it as "1.2.0".')
@@ -97,7 +104,7 @@ class _Reader:
             version=str(version),
             description=cache.get("description"),
             license=licence and self.parsed("cache.license", canonicalize_license_expression, licence),
-            cells=self.cells(cache),
+            cells=self.cells(cache, platforms),
             dependencies=tuple(
                 str(self.parsed("cache.dependencies", Requirement, text)) for text in cache.get("dependencies", ())
             ),
@@ -120,6 +127,8 @@ class _Reader:
             extensions=tuple(self.library(f"extension.{name}", name, table) for name, table in extensions.items()),
             torch=self.parsed("cache.torch", torch_releases, cache.get("torch", ())),
             python=self.parsed("cache.python", python_releases, cache.get("python", ())),
+            platforms=platforms,
+            device_kernels=tuple(self.device_kernel(name, table) for name, table in device_kernels.items()),
         )
 
     def card(self, given: str | dict[str, Any]) -> Card:
@@ -135,22 +144,30 @@ class _Reader:
             raise self.error(f"{key}.triton", f"the matrix has Triton {', '.join(LOCKED_TRITONS)}. Name one of them.")
         return release and str(release)
 
-    def cells(self, cache: dict[str, Any]) -> tuple[Cell, ...]:
+    def cells(self, cache: dict[str, Any], platforms: tuple[Platform, ...]) -> tuple[Cell, ...]:
         major = cache.get("cuda")
-        if "archs" in cache:
-            archs = self.archs("cache.archs", cache["archs"])
-            return tuple(self.parsed("cache.archs", cells_for, archs, major))
-        self.parsed("cache.cuda", cells_for, (), major)
-        return tuple(cell for cell in cells_for(parse_archs("all")) if major in (None, cell.cuda.major))
+        if "archs" not in cache:
+            self.parsed("cache.cuda", cells_for, (), major)
+            every = cells_for(parse_archs("all", platforms=platforms))
+            return tuple(cell for cell in every if major in (None, cell.cuda.major))
+        archs = self.parsed("cache.archs", parse_archs, _joined(cache["archs"]), None, platforms)
+        cells: tuple[Cell, ...] = self.parsed("cache.archs", cells_for, archs, major)
+        for cell in cells:
+            if not {*cell.platforms} & {*platforms}:
+                raise self.error(
+                    "cache.archs", f"{only_on(cell)}. Add that to cache.platforms, or take {cell.arch} out."
+                )
+        return cells
 
-    def check_count(self, kernels: dict[str, Any], libraries: dict[str, Any]) -> None:
+    def check_count(self, document: dict[str, Any]) -> None:
         counts = {
-            f"triton.{name}": count_combinations(_choices(table.get("types", {})))
-            * count_combinations(_choices(table.get("constants", {})))
+            f"{kind}.{name}": math.prod(
+                count_combinations(_choices(table.get(key, {}))) for key in ("types", "constants", "defines")
+            )
             * (2 if table.get("general") else 1)
-            for name, table in kernels.items()
+            for kind in ("triton", "kernel", "cuda")
+            for name, table in document.get(kind, {}).items()
         }
-        counts |= {f"cuda.{name}": count_combinations(_choices(t.get("defines", {}))) for name, t in libraries.items()}
         if (total := sum(counts.values())) > MAX_VARIANTS:
             largest = max(counts, key=counts.__getitem__)
             raise self.error(
@@ -160,7 +177,10 @@ class _Reader:
             )
 
     def archs(self, key: str, written: str | list[str]) -> tuple[Arch, ...]:
-        return tuple(self.parsed(key, parse_archs, written if isinstance(written, str) else " ".join(written)))
+        return tuple(self.parsed(key, parse_archs, _joined(written)))
+
+    def platforms(self, key: str, written: str | list[str] | None) -> tuple[Platform, ...]:
+        return () if written is None else tuple(self.parsed(key, parse_platforms, _joined(written)))
 
     def paths(self, key: str, names: Any, *, folder: bool = False) -> tuple[Path, ...]:
         return tuple(self.existing(key, self.folder / name, folder=folder) for name in names)
@@ -252,9 +272,44 @@ class _Reader:
     def flag_rule(self, key: str, rule: str | dict[str, Any], defines: Choices) -> tuple[When, list[str]]:
         return (When(), [rule]) if isinstance(rule, str) else (self.when(key, rule, defines), rule["flags"])
 
-    def library(self, key: str, name: str, table: dict[str, Any]) -> CudaLibrary:
-        defines, is_extension = self.constants(f"{key}.defines", table.get("defines", {})), key != f"cuda.{name}"
-        if not is_extension and ("device" in defines or "name" in defines):
+    def device_kernel(self, name: str, table: dict[str, Any]) -> DeviceKernel:
+        key, signature = f"kernel.{name}", table["signature"]
+        types, constants = _choices(table.get("types", {})), _choices(table.get("constants", {}))
+        names = [*signature, *types, *constants, *table.get("defines", {})]
+        for each in names:
+            if each in LAUNCH_SIZES or each == "config" or each in OPTIONS:
+                raise self.error(key, f"`{each}` is an option of every launch. Give it another name.")
+            if names.count(each) > 1:
+                raise self.error(
+                    key, f"{each} is in two of `signature`, `types`, `constants` and `defines`. Rename one."
+                )
+        for variable, values in types.items():
+            for value in values:
+                self.parsed(f"{key}.types.{variable}", element_type, value)
+            if len(values) > 1 and variable not in re.findall(r"\w+", " ".join(signature.values())):
+                problem = "no argument has this type, so a launch could not choose. Use it in `signature`."
+                raise self.error(f"{key}.types.{variable}", problem)
+        for variables in combinations(types):
+            for argument, written in signature.items():
+                spec = self.parsed(f"{key}.signature.{argument}", resolve_type, written, variables)
+                if spec.startswith(("tensordesc", "none")) or spec.endswith(":1"):
+                    raise self.error(
+                        f"{key}.signature.{argument}", f"{spec} is for Triton alone. Pass a pointer or a number."
+                    )
+        block = table["block"] if isinstance(table["block"], list) else [table["block"]]
+        return DeviceKernel(
+            code=self.library(key, name, table | {"sources": [table["source"]]}, types | constants),
+            function=table.get("function", name),
+            signature=signature,
+            types=types,
+            constants=constants,
+            block=tuple(map(str, [*block, 1, 1][:3])),
+            shared=str(table.get("shared", 0)),
+        )
+
+    def library(self, key: str, name: str, table: dict[str, Any], other_choices: Choices | None = None) -> CudaLibrary:
+        defines, is_extension = self.constants(f"{key}.defines", table.get("defines", {})), key == f"extension.{name}"
+        if key == f"cuda.{name}" and ("device" in defines or "name" in defines):
             raise self.error(f"{key}.defines", "`device` and `name` are arguments of cache.library. Rename the macro.")
         for written in table["sources"]:
             if re.search(UNSAFE_IN_SOURCE, written):
@@ -304,8 +359,17 @@ class _Reader:
             arch_specific=table.get("arch-specific", False),
             allow_undefined=table.get("allow-undefined", False),
             min_cuda=Version.parse(table["min-cuda"]) if "min-cuda" in table else None,
-            rules=self.rules(key, table, defines),
+            rules=self.rules(key, table, defines | (other_choices or {})),
+            only_platforms=self.platforms(f"{key}.only-platform", table.get("only-platform")),
         )
+
+
+def only_on(cell: Cell) -> str:
+    return f"{cell.arch} exists only on {' and '.join(map(str, cell.platforms))}"
+
+
+def _joined(written: str | list[str]) -> str:
+    return written if isinstance(written, str) else " ".join(written)
 
 
 def _choices(table: dict[str, Any]) -> Choices:

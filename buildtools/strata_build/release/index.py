@@ -38,13 +38,29 @@ def write_index(wheels: Sequence[WheelFile], out: Path) -> list[str]:
         if (own := [wheel for wheel in find_wheels([folder]) if wheel.name == folder.name])
     }
     files = {Path(f"{wheel.path}.metadata"): wheel.metadata_bytes for own in hosted.values() for wheel in own}
+    write_atomically(files | _pages({folder.name: own for folder, own in hosted.items()}, out, None))
+    return [folder.name for folder in hosted]
+
+
+def write_links(wheels: Sequence[WheelFile], out: Path, files_at: str) -> list[str]:
+    """Writes the pages alone, for just these wheels. `files_at` is their folder's URL, and may hold {version}."""
+    projects: dict[str, list[WheelFile]] = {}
+    for wheel in sorted(wheels, key=lambda wheel: (wheel.name, wheel.path.name)):
+        _check_addable(wheel, wheel.path)
+        projects.setdefault(wheel.name, []).append(wheel)
+    write_atomically(_pages(projects, out, files_at))
+    return list(projects)
+
+
+def _pages(projects: dict[str, list[WheelFile]], out: Path, files_at: str | None) -> dict[Path, bytes]:
     # Cells first: an installer that reads the index meanwhile never meets a pin that it cannot satisfy.
-    for folder, own in sorted(hosted.items(), key=lambda item: not item[1][0].cell):
-        files[folder / "index.html"] = _page(f"Links for {folder.name}", map(_wheel_link, own))
-    names = [folder.name for folder in hosted]
-    files[out / "index.html"] = _page("Packages", (_link(name, {"href": f"{quote(name)}/"}) for name in names))
-    write_atomically(files)
-    return names
+    pages = {
+        out / name / "index.html": _page(f"Links for {name}", (_wheel_link(wheel, files_at) for wheel in own))
+        for name, own in sorted(projects.items(), key=lambda item: not item[1][0].cell)
+    }
+    return pages | {
+        out / "index.html": _page("Packages", (_link(name, {"href": f"{quote(name)}/"}) for name in projects))
+    }
 
 
 def _check_addable(wheel: WheelFile, hosted: Path) -> None:
@@ -57,9 +73,11 @@ def _check_addable(wheel: WheelFile, hosted: Path) -> None:
         )
 
 
-def _wheel_link(wheel: WheelFile) -> str:
-    metadata = f"sha256={digest(wheel.metadata_bytes)}"
-    attributes = {"href": f"{quote(wheel.path.name)}#sha256={wheel.sha256}", "data-core-metadata": metadata}
+def _wheel_link(wheel: WheelFile, files_at: str | None) -> str:
+    folder = f"{files_at.rstrip('/')}/".replace("{version}", quote(str(wheel.version))) if files_at else ""
+    attributes = {"href": f"{folder}{quote(wheel.path.name)}#sha256={wheel.sha256}"}
+    if not files_at:
+        attributes["data-core-metadata"] = f"sha256={digest(wheel.metadata_bytes)}"
     if python := wheel.metadata.get("requires_python"):
         attributes["data-requires-python"] = python
     return _link(wheel.path.name, attributes)

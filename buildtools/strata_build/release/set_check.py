@@ -1,25 +1,29 @@
 """Whether a folder of wheels is one whole release. The main wheel's extras say which cells it must have."""
 
 import contextlib
+import io
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from strata_build.execution.sizes import show_size
-from strata_build.release.wheel_files import DamagedWheelError, WheelFile, split_cell
+from strata_build.release.wheel_files import DamagedWheelError, WheelFile, applies, split_cell
 from strata_build.wheels.caches import extras
+from strata_build.wheels.launcher import launcher_name
 from strata_build.wheels.provenance import TOOLCHAIN_FILE
-from strata_build.wheels.runtime import LAUNCHER
 from strata_kernels.audit.inspection import find_problems
+from strata_kernels.binary import BinaryError, read_binary, read_stream
 from strata_kernels.errors import CacheError
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.format.signature import canonical
 from strata_kernels.runtime.discovery import SHIPPED, VERSION_FILE, project_folder
-from strata_matrix import CELLS, Cell
+from strata_matrix import BUILD_PLATFORM, CELLS, PLATFORMS, Cell, Platform
 
 _MOST_LISTED = 5
 
@@ -89,19 +93,23 @@ def _project_problems(own: list[WheelFile], version: Version, runtimes: list[Whe
             yield f"{wheel} has version {wheel.version}, and the release is {version}. Remove it, or build it again."
     current = [wheel for wheel in own if wheel.version == version]
     tops, cells = [wheel for wheel in current if not wheel.cell], [wheel for wheel in current if wheel.cell]
-    for name, count in Counter(wheel.name for wheel in cells).items():
+    for (name, platform), count in Counter((wheel.name, wheel.platform) for wheel in cells).items():
         if count > 1:
-            yield f"There are {count} wheels of {name} {version}. Keep one."
+            yield f"There are {count} wheels of {name} {version} for {platform}. Keep one."
+    if tops and project == SHIPPED:
+        for platform in {wheel.platform for wheel in cells if wheel.platform} - {top.platform for top in tops}:
+            yield f"There is no runtime for {platform}. Build it with `strata-build runtime --platform {platform}`."
     if current and not tops:
         yield f"There is no main wheel {project} {version}, whose extras install the cells. Every build writes one."
     sources: defaultdict[str, dict[str, WheelFile]] = defaultdict(dict)
     builders: dict[str | None, WheelFile] = {}
+    images: dict[Cell, tuple[WheelFile, set[str]]] = {}
     for wheel in current:
         try:
             if f"{wheel.dist_info}/{TOOLCHAIN_FILE}" not in wheel.files:
                 yield f"{wheel} does not record its toolchain. Build it again."
             if wheel.cell:
-                yield from _cell_problems(wheel, wheel.cell, sources, builders)
+                yield from _cell_problems(wheel, wheel.cell, sources, builders, images)
             else:
                 yield from _top_problems(wheel, cells)
             needed = wheel.requirements_of("").get(SHIPPED)
@@ -116,34 +124,56 @@ def _project_problems(own: list[WheelFile], version: Version, runtimes: list[Whe
 
 def _top_problems(top: WheelFile, cell_wheels: list[WheelFile]) -> Iterator[str]:
     if top.name == SHIPPED:
-        if LAUNCHER not in top.files:
-            yield f"{top} has no launcher, so it could run nothing. Build it with a C compiler."
+        yield from _launcher_problems(top)
     elif not _is_top(top) or top.read(_version_file(top)).strip() != str(top.version).encode():
         yield f"{top} does not hold its version in {_version_file(top)}. Build it again."
-    pins = {
-        extra: sorted(f"{name}{need.specifier}" for name, need in top.requirements_of(extra).items() if _of(top, name))
-        for extra in top.metadata.get("provides_extra", [])
-    }
-    named = {_of(top, name) for extra in pins for name in top.requirements_of(extra)}
+    pins = {extra: top.own_pins(extra) for extra in top.metadata.get("provides_extra", [])}
+    named = {_of(top, canonicalize_name(pin.name)) for listed in pins.values() for pin in listed}
     if not (cells := [cell for cell in CELLS if cell in named]):
         yield f"{top} has no extra that installs a cell. Build it again."
         return
-    for extra, right in extras(top.name, str(top.version), cells).items():
-        if pins.get(extra) != sorted(right):
+    # One runtime names every platform's cells, and answers for its own. A main wheel lists the platforms that it has.
+    listed = [each for each in PLATFORMS.values() if each.name in top.metadata.get("platforms", [BUILD_PLATFORM.name])]
+    platforms = [top.platform or BUILD_PLATFORM] if top.name == SHIPPED else listed
+    for extra, right in extras(top.name, str(top.version), cells, () if top.name == SHIPPED else listed).items():
+        if _installs(pins.get(extra, []), extra) != _installs(map(Requirement, right), extra):
+            found = [f"{pin.name}{pin.specifier}" for pin in pins.get(extra, [])]
             yield (
-                f"{top.name}[{extra}] installs {_some(pins.get(extra, [])) or 'nothing'}, and should install "
+                f"{top.name}[{extra}] installs {_some(found) or 'nothing'}, and should install "
                 f"{_some(right)}. Build {top} again, from extras that match the matrix and the version."
             )
-    held = {wheel.cell for wheel in cell_wheels}
-    for cell in cells:
-        if cell not in held:
+    held = {(wheel.cell, wheel.platform) for wheel in cell_wheels}
+    for cell, platform in itertools.product(cells, platforms):
+        if platform in cell.platforms and (cell, platform) not in held:
+            where, option = (f" for {platform}", f" --platform {platform}") if platform != BUILD_PLATFORM else ("", "")
             yield (
-                f"{top.name}[{cell.arch}] needs {top.name}-{cell} {top.version}, which is missing. Build it with "
-                f"--arch {cell.arch} --cuda {cell.cuda.major}, or leave it out of `archs` under [cache]."
+                f"{top.name}[{cell.arch}] needs {top.name}-{cell} {top.version}{where}, which is missing. Build it "
+                f"with --arch {cell.arch} --cuda {cell.cuda.major}{option}, or leave it out of `archs` under [cache]."
             )
     for wheel in cell_wheels:
         if wheel.cell not in cells:
             yield f"No extra of {top} installs {wheel}. Remove it, or add its arch to `archs` under [cache]."
+        elif top.name != SHIPPED and wheel.platform and wheel.platform not in platforms:
+            yield f"{top} was not built for {wheel}. Remove that, or add {wheel.platform} to `platforms` under [cache]."
+
+
+def _installs(pins: Iterable[Requirement], extra: str) -> set[tuple[str, str, Platform]]:
+    return {
+        (canonicalize_name(pin.name), str(pin.specifier), each)
+        for pin in pins
+        for each in PLATFORMS.values()
+        if applies(pin, extra, each)
+    }
+
+
+def _launcher_problems(runtime: WheelFile) -> Iterator[str]:
+    platform = runtime.platform or BUILD_PLATFORM
+    if (name := launcher_name(platform)) not in runtime.files:
+        yield f"{runtime} has no launcher, so it could run nothing. Build it with a C compiler."
+        return
+    with contextlib.suppress(BinaryError):  # it then differs from its RECORD
+        if (host := read_stream(io.BytesIO(runtime.read(name)), name).host) != platform.name:
+            yield f"{runtime} has a launcher for {host}. Build it again, and don't rename it."
 
 
 def _of(top: WheelFile, name: str) -> Cell | None:
@@ -153,11 +183,16 @@ def _of(top: WheelFile, name: str) -> Cell | None:
 
 
 def _cell_problems(
-    wheel: WheelFile, cell: Cell, sources: dict[str, dict[str, WheelFile]], builders: dict[str | None, WheelFile]
+    wheel: WheelFile,
+    cell: Cell,
+    sources: dict[str, dict[str, WheelFile]],
+    builders: dict[str | None, WheelFile],
+    images: dict[Cell, tuple[WheelFile, set[str]]],
 ) -> Iterator[str]:
-    """Adds to `sources` and `builders`, which the cells of one release must agree on."""
-    if cell.platform.wheel_tag not in wheel.platforms:
-        yield f"{wheel} is not tagged {cell.platform.wheel_tag}. Build it again, and don't rename it."
+    """Adds to `sources`, `builders` and `images`, which the wheels of one release must agree on."""
+    if wheel.platform not in cell.platforms:
+        tags = " or ".join(each.wheel_tag for each in cell.platforms)
+        yield f"{wheel} is not tagged {tags}. Build it again, and don't rename it."
     if strays := [
         name for name in wheel.files if not name.startswith((f"{wheel.cache_folder}/", f"{wheel.dist_info}/"))
     ]:
@@ -168,6 +203,13 @@ def _cell_problems(
             return
         manifest = Manifest(folder)
         builders.setdefault(manifest.toolchain.get(SHIPPED), wheel)
+        hashes = {variant.sha256 for variant in manifest.variants()}
+        first, expected = images.setdefault(cell, (wheel, hashes))
+        if hashes != expected:
+            yield f"{first} and {wheel} hold different cubins. Build both from one commit."
+        for library in (library for library in manifest.libraries() if library.file and wheel.platform):
+            if (host := read_binary(folder / library.file).host) != str(wheel.platform):
+                yield f"{wheel} holds {library.label} for {host}. Build it again, and don't rename it."
         for variant in manifest.variants():
             key = canonical(
                 [

@@ -19,7 +19,7 @@ from packaging.version import Version
 
 from strata_build.errors import BuildError, InputError
 from strata_kernels.runtime.discovery import project_folder
-from strata_matrix import CELLS, Cell
+from strata_matrix import BUILD_PLATFORM, CELLS, PLATFORMS, Cell, Platform
 
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, NotImplementedError, RuntimeError)
 
@@ -32,6 +32,11 @@ def split_cell(name: str) -> tuple[str, Cell | None]:
     """The project and the cell that a distribution's name holds."""
     cell = next((cell for cell in CELLS if name.endswith(f"-{cell}")), None)
     return name.removesuffix(f"-{cell}") if cell else name, cell
+
+
+def applies(requirement: Requirement, extra: str, platform: Platform) -> bool:
+    setting = {"extra": extra, "sys_platform": platform.system, "platform_machine": platform.machine}
+    return not requirement.marker or requirement.marker.evaluate(setting)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,10 @@ class WheelFile:
     @property
     def cell(self) -> Cell | None:
         return split_cell(self.name)[1]
+
+    @property
+    def platform(self) -> Platform | None:
+        return next((each for each in PLATFORMS.values() if each.wheel_tag in self.platforms), None)
 
     @property
     def size(self) -> int:
@@ -101,8 +110,17 @@ class WheelFile:
 
     def requirements_of(self, extra: str) -> dict[str, Requirement]:
         """What `name[extra]` asks for, by distribution."""
-        asked = (each for each in self.requirements if not each.marker or each.marker.evaluate({"extra": extra}))
+        asked = (each for each in self.requirements if applies(each, extra, self.platform or BUILD_PLATFORM))
         return {canonicalize_name(each.name): each for each in asked}
+
+    def own_pins(self, extra: str) -> list[Requirement]:
+        """The project's cells that `name[extra]` asks for on any platform."""
+        return [
+            each
+            for each in self.requirements
+            if canonicalize_name(each.name) in {f"{self.name}-{cell}" for cell in CELLS}
+            and any(applies(each, extra, platform) for platform in PLATFORMS.values())
+        ]
 
     def unlike_record(self) -> list[str]:
         """The files that are missing, added or changed since RECORD was written."""

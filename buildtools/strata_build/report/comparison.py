@@ -29,6 +29,13 @@ def _cell_losses(before: CellReport, now: CellReport | None, version: str) -> It
     if not now:
         yield Loss(cell, None, "cell", f"{cell} has no wheel, and {version} had one.")
         return
+    has = {each.platform: each.kernels for each in now.platforms}
+    for each in before.platforms:
+        if each.platform not in has:
+            yield Loss(cell, None, "platform", f"{cell} has no wheel for {each.platform}, and {version} had one.")
+        for name in each.kernels if each.platform in has else ():
+            if name not in has[each.platform] and name in now.platforms[0].kernels:
+                yield Loss(cell, name, "kernel", f"{cell} loses {name} on {each.platform}.")
     for old in (kernel for kernel in before.kernels if kernel.variants):
         new = now.kernel(old.name, old.kind)
         if not new or not new.variants:

@@ -57,6 +57,18 @@ class KernelReport:
 
 
 @dataclass(frozen=True)
+class PlatformReport:
+    """One of a cell's wheels."""
+
+    platform: str
+    wheel: str
+    sha256: str
+    size: int
+    kernels: list[str]  # those that it has any variant of
+    left_out: list[Omission]  # beyond what the cell's first wheel leaves out
+
+
+@dataclass(frozen=True)
 class CellReport:
     cell: str
     arch: str
@@ -68,6 +80,12 @@ class CellReport:
     toolchain: dict[str, str]
     kernels: list[KernelReport]
     problems: list[str]
+    # The rest of the report is of the first. The others have the same images, and may lack what has host code.
+    platforms: list["PlatformReport"] = field(default_factory=list)
+
+    @property
+    def hosts(self) -> str:
+        return ", ".join(each.platform for each in self.platforms)
 
     def kernel(self, name: str, kind: str) -> KernelReport | None:
         return next((kernel for kernel in self.kernels if (kernel.name, kernel.kind) == (name, kind)), None)
@@ -77,7 +95,7 @@ class CellReport:
 class Loss:
     cell: str
     kernel: str | None  # None where the whole cell is gone
-    what: str  # "cell", "kernel", "variant" or "tensor-cores"
+    what: str  # "cell", "platform", "kernel", "variant" or "tensor-cores"
     message: str
     accepted: bool = False
 
@@ -119,5 +137,9 @@ class Report:
         for cell in self.cells:
             for omission in dict.fromkeys(omission for kernel in cell.kernels for omission in kernel.left_out):
                 found.setdefault(omission, []).append(cell.cell)
+            for each in cell.platforms:
+                for omission in each.left_out:
+                    there = Omission(f"{omission.label} on {each.platform}", omission.reason)
+                    found.setdefault(there, []).append(cell.cell)
         every = len(self.cells)
         return {key: ["every cell"] if len(cells) == every > 1 else cells for key, cells in found.items()}

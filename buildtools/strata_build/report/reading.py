@@ -2,15 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from strata_build.errors import BuildError, InputError
 from strata_build.release.set_check import cache_problems
 from strata_build.release.wheel_files import WheelFile
 from strata_build.report.evidence import LEVELS, Run, levels_for
-from strata_build.report.model import BlockReport, CellReport, KernelReport, Omission, Report, VariantReport
+from strata_build.report.model import (
+    BlockReport,
+    CellReport,
+    KernelReport,
+    Omission,
+    PlatformReport,
+    Report,
+    VariantReport,
+)
 from strata_kernels.errors import CacheError
 from strata_kernels.format.manifest import Manifest
-from strata_matrix import CELLS, Cell
+from strata_matrix import CELLS, PLATFORMS, Cell
 
 
 def read_report(wheels: Sequence[WheelFile], runs: Sequence[Run] = ()) -> Report:
@@ -19,14 +28,35 @@ def read_report(wheels: Sequence[WheelFile], runs: Sequence[Run] = ()) -> Report
     releases = sorted({f"{wheel.project} {wheel.version}" for _, wheel in cells})
     if len(releases) > 1:
         raise InputError(f"These wheels are of {' and '.join(releases)}. Name the wheels of one release.")
-    if twice := [cell for cell, count in Counter(cell for cell, _ in cells).items() if count > 1]:
-        raise InputError(f"There are several wheels for {twice[0]}. Name one.")
-    reports, notes = [], []
-    for cell, wheel in cells:
-        levels, remarks = levels_for(wheel, runs)
-        reports.append(_read_cell(cell, wheel, levels))
+    if twice := [key for key, count in Counter((cell, wheel.platform) for cell, wheel in cells).items() if count > 1]:
+        raise InputError(f"There are several wheels for {twice[0][0]}. Name one for each platform.")
+    by_cell: defaultdict[Cell, list[tuple[str, CellReport]]] = defaultdict(list)
+    notes, order = [], [*PLATFORMS.values(), None]
+    for cell, wheel in sorted(cells, key=lambda pair: (CELLS.index(pair[0]), order.index(pair[1].platform))):
+        others = {each.sha256 for each in wheels if each.cell == cell and each is not wheel}
+        levels, remarks = levels_for(wheel, [run for run in runs if run.wheel_sha256 not in others])
+        by_cell[cell].append((str(wheel.platform or min(wheel.platforms)), _read_cell(cell, wheel, levels)))
         notes += remarks
-    return Report(cells[0][1].project, str(cells[0][1].version), reports, notes)
+    reports = list(map(_as_one, by_cell.values()))
+    return Report(cells[0][1].project, str(cells[0][1].version), reports, list(dict.fromkeys(notes)))
+
+
+def _as_one(wheels: list[tuple[str, CellReport]]) -> CellReport:
+    first = wheels[0][1]
+    common = {omission for kernel in first.kernels for omission in kernel.left_out}
+    platforms = [
+        PlatformReport(
+            platform,
+            each.wheel,
+            each.sha256,
+            each.size,
+            [kernel.name for kernel in each.kernels if kernel.variants],
+            [omission for kernel in each.kernels for omission in kernel.left_out if omission not in common],
+        )
+        for platform, each in wheels
+    ]
+    problems = [f"on {platform}, {problem}" for platform, each in wheels[1:] for problem in each.problems]
+    return replace(first, problems=first.problems + problems, platforms=platforms)
 
 
 def _read_cell(cell: Cell, wheel: WheelFile, levels: dict[str, str]) -> CellReport:
@@ -55,14 +85,15 @@ def _read_cell(cell: Cell, wheel: WheelFile, levels: dict[str, str]) -> CellRepo
 def _kernels(manifest: Manifest, levels: dict[str, str], inspection: str) -> Iterator[KernelReport]:
     images: defaultdict[tuple[str, str], list[VariantReport]] = defaultdict(list)
     omitted: defaultdict[tuple[str, str], list[Omission]] = defaultdict(list)
+    kinds = {entry.name: "cuda" if ".cu:" in entry.function else "triton" for entry in manifest.kernels()}
     for entry in manifest.kernels():
-        omitted[entry.name, "triton"] += [Omission(entry.name, entry.left_out)] if entry.left_out else []
+        omitted[entry.name, kinds[entry.name]] += [Omission(entry.name, entry.left_out)] if entry.left_out else []
     for row in manifest.left_out():
-        omitted[row.kernel, "triton"].append(Omission(row.label, row.reason))
+        omitted[row.kernel, kinds[row.kernel]].append(Omission(row.label, row.reason))
     for each in manifest.variants():
         figures = each.shared + each.static_shared, each.registers, each.spills, each.tensor_cores
         made = each.compiler, each.checked, list(each.lowerings)
-        images[each.kernel, "triton"].append(VariantReport(each.label, each.config, *figures, *made))
+        images[each.kernel, kinds[each.kernel]].append(VariantReport(each.label, each.config, *figures, *made))
     for library in manifest.libraries():
         if library.left_out:
             omitted[library.name, "cuda"].append(Omission(library.label, library.left_out))

@@ -20,7 +20,8 @@ def as_markdown(report: Report, max_bytes: int = MAX_BYTES) -> str:
         parts.append(_table(tables.omissions(report)))
     for what, table in (("kernels", tables.kernels_of), ("variants", tables.variants_of)):
         parts += [
-            f"<details><summary>{cell.cell}: {what}</summary>\n\n{_table(table(cell))}\n</details>\n"
+            f"<details><summary>{cell.cell}: {what}, for {_text(cell.hosts)}</summary>\n\n"
+            f"{_table(table(cell))}\n</details>\n"
             for cell in report.cells
         ]
     kept: list[str] = []

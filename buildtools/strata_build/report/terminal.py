@@ -15,7 +15,8 @@ def as_text(report: Report, *, variants: bool) -> str:
         f"{_table([['', *archs], [corner, *cudas], *rows])}\n{tables.LEGEND}",
     ]
     for cell in report.cells:
-        parts.append(f"{cell.cell} ({cell.family}, {show_size(cell.size)})\n{_table(tables.kernels_of(cell), '  ')}")
+        title = f"{cell.cell} ({cell.family}, {show_size(cell.size)}) for {cell.hosts}"
+        parts.append(f"{title}\n{_table(tables.kernels_of(cell), '  ')}")
         if variants:
             parts.append(_table(tables.variants_of(cell), "  "))
             if len(blocks := tables.blocks_of(cell)) > 1:

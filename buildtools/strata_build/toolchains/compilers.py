@@ -5,12 +5,12 @@ import hashlib
 import os
 import re
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from strata_build.errors import InputError
 from strata_build.toolchains.components import Component
-from strata_matrix import Cell, Platform, Version
+from strata_matrix import BUILD_PLATFORM, Cell, Platform, Version
 from strata_matrix.bugs import fixed_ptxas
 
 _TOOLS = "cuda-nvcc-tools"  # the package that holds nvcc and ptxas
@@ -23,6 +23,8 @@ def clean_env() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class HostCompiler:
+    """It runs on the build machine, and makes code for `platform`."""
+
     platform: Platform
 
     @property
@@ -64,7 +66,7 @@ class LockedPython:
 
 @dataclass(frozen=True)
 class CudaToolchain:
-    platform: Platform
+    platform: Platform  # that its host code is for
     cuda: Version  # the cell's, which names its locked components
     version: Version  # nvcc's: another only where the user brings their own
     release: str  # as nvcc prints it: 12.9.86
@@ -86,7 +88,7 @@ class CudaToolchain:
 
     @property
     def home(self) -> Path:
-        return self.own_home or Component(f"cuda-{self.cuda}", self.platform).install()
+        return self.own_home or Component(f"cuda-{self.cuda}", BUILD_PLATFORM).install()
 
     @property
     def env(self) -> dict[str, str]:
@@ -97,12 +99,21 @@ class CudaToolchain:
         return (self.later_ptxas.install() if self.later_ptxas and is_later else self.home) / "bin" / name
 
     def nvcc_command(self) -> list[str]:
-        return [str(self.tool("nvcc")), "-ccbin", str(self.host.tool("g++"))]
+        # CUDA's headers are the same on every Linux.
+        crossing = ["--target-directory", BUILD_PLATFORM.cuda_target] * self.is_cross
+        return [str(self.tool("nvcc")), "-ccbin", str(self.host.tool("g++")), *crossing]
+
+    @property
+    def is_cross(self) -> bool:
+        return self.platform != BUILD_PLATFORM
+
+    def for_host(self, platform: Platform) -> "CudaToolchain":
+        return replace(self, platform=platform)
 
     @property
     def library_headers(self) -> Component:
         """Those of cuBLAS, cuRAND and the like, without the libraries themselves."""
-        return Component(f"headers-{self.cuda}", self.platform)
+        return Component(f"headers-{self.cuda}", BUILD_PLATFORM)
 
     def include_folders(self) -> list[Path]:
         own = self.target_folder() / "include"
@@ -110,8 +121,8 @@ class CudaToolchain:
 
     def target_folder(self, library: str | None = None) -> Path:
         """The folder with `include` and `lib`, of CUDA itself or of a library that is locked apart from it."""
-        home = Component(f"{library}-{self.cuda}", self.platform).install() if library else None
-        folder = (home or self.home) / "targets" / self.platform.cuda_target
+        home = Component(f"{library}-{self.cuda}", BUILD_PLATFORM).install() if library else None
+        folder = (home or self.home) / "targets" / BUILD_PLATFORM.cuda_target
         return folder if folder.is_dir() else self.home
 
 
@@ -131,10 +142,10 @@ def cuda_toolchain(cell: Cell) -> CudaToolchain:
 
 @functools.cache
 def _locked_cuda(cell: Cell) -> CudaToolchain:
-    version, locked = cell.cuda.version, Component(f"cuda-{cell.cuda.version}", cell.platform)
-    ptxas = Component(f"ptxas-{later}", cell.platform) if (later := fixed_ptxas(cell)) else None
+    version, locked = cell.cuda.version, Component(f"cuda-{cell.cuda.version}", BUILD_PLATFORM)
+    ptxas = Component(f"ptxas-{later}", BUILD_PLATFORM) if (later := fixed_ptxas(cell)) else None
     identity = f"{locked.identity}, {ptxas.identity}" if ptxas else locked.identity
-    return CudaToolchain(cell.platform, version, version, locked.version_of(_TOOLS), identity, later_ptxas=ptxas)
+    return CudaToolchain(BUILD_PLATFORM, version, version, locked.version_of(_TOOLS), identity, later_ptxas=ptxas)
 
 
 @functools.cache
@@ -149,5 +160,5 @@ def _own_cuda(variable: str, home: Path, cell: Cell) -> CudaToolchain:
     if not (release := re.search(r", V((\d+\.\d+)\.\d+)", banner)):
         raise InputError(f"{variable}: {home}/bin/nvcc did not print its version. Correct the variable or unset it.")
     return CudaToolchain(
-        cell.platform, cell.cuda.version, Version.parse(release[2]), release[1], f"own-cuda-{digest[:12]}", home
+        BUILD_PLATFORM, cell.cuda.version, Version.parse(release[2]), release[1], f"own-cuda-{digest[:12]}", home
     )

@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from strata_build.errors import BuildError
 from strata_build.store.folders import toolchains_folder
-from strata_matrix import Platform
+from strata_matrix import BUILD_PLATFORM, Platform, this_platform
 
 _MARKER = ".complete"
 _log = logging.getLogger(__name__)
@@ -35,7 +35,10 @@ def _locks(platform: Platform) -> dict[str, list[dict[str, str]]]:
 
 @dataclass(frozen=True)
 class Component:
-    """One entry of a platform's lock: conda packages, or wheels for the locked Python."""
+    """One entry of a platform's lock: conda packages, or wheels for the locked Python.
+
+    Its programs run on the build machine. So the lock of another platform holds cross compilers, and its headers.
+    """
 
     name: str
     platform: Platform
@@ -64,6 +67,11 @@ class Component:
         prefix = toolchains_folder() / self.identity
         if _is_complete(prefix):
             return prefix
+        if this_platform() != BUILD_PLATFORM.name:
+            raise BuildError(
+                f"The compilers run on {BUILD_PLATFORM} alone, and this is {this_platform()}. Build there, or under "
+                "WSL on Windows, with --platform for the machines that will run the wheels."
+            )
         try:
             prefix.parent.mkdir(parents=True, exist_ok=True)
             lock = FileLock(f"{prefix}.lock")
@@ -98,7 +106,7 @@ class Component:
         (prefix / _MARKER).write_bytes(os.fsencode(prefix))
 
     def _install_wheels(self, prefix: Path) -> None:
-        python = Component("python", self.platform).install() / "bin/python"
+        python = Component("python", BUILD_PLATFORM).install() / "bin/python"
         prefix.mkdir()
         pins = prefix / "requirements.txt"
         pins.write_text("".join(f"{pin['requirement']} --hash=sha256:{pin['sha256']}\n" for pin in self.packages))

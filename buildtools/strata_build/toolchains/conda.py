@@ -37,10 +37,13 @@ def _record(file: str, sha256: str) -> rattler.RepoDataRecord:
 def main() -> None:
     request = json.loads(sys.argv[1])
     records = [_record(**package) for package in request["packages"]]
+    # A Windows package's files cannot take a Linux path.
+    subdir = next((each.subdir for each in records if each.subdir != "noarch"), None)
     install = rattler.install(
         records,
         request["prefix"],
         cache_dir=Path(request["cache"]),
+        platform=rattler.Subdir(subdir) if subdir else None,
         execute_link_scripts=False,
         show_progress=False,
         reporter=cast(rattler.InstallerReporter, _Reporter(len(records))),

@@ -1,7 +1,7 @@
 """A cell's wheel, and the main wheel whose extras name the cells."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +11,40 @@ from strata_build.wheels.provenance import packaging_toolchain
 from strata_build.wheels.setuptools_runner import Wheel, run_setuptools
 from strata_kernels.format.entries import Library
 from strata_kernels.runtime.discovery import VERSION_FILE, project_folder
-from strata_matrix import Cell, Platform
+from strata_matrix import PLATFORMS, Cell, Platform
 
 # The first runtime that reads the manifest format that we write.
 RUNTIME = "strata-kernels>=0.2.0"
 
 
-def extras(project: str, version: str, cells: Iterable[Cell]) -> dict[str, list[str]]:
-    """`sm75` is every cell of that arch, `sm75-cu13` is one, and `all` is all."""
-    found: dict[str, list[str]] = {}
-    pins = {cell: f"{project}-{cell}=={version}" for cell in cells}
-    for cell, pin in pins.items():
+def extras(
+    project: str, version: str, cells: Iterable[Cell], platforms: Sequence[Platform] = ()
+) -> dict[str, list[str]]:
+    """`sm75` is every cell of that arch, `sm75-cu13` is one, and `all` is all that the installing platform has.
+
+    By default, the platforms are the fewest that have these cells, or every one if that is several.
+    """
+    found: dict[str, list[str]] = {"all": []}
+    cells = list(cells)
+    if not platforms:
+        homes = {cell.platform for cell in cells}
+        platforms = list(homes if len(homes) == 1 else PLATFORMS.values())
+    for cell in cells:
+        pin = f"{project}-{cell}=={version}"
+        # An arch that is asked for by name has no marker: installing nothing would pass for success.
         found.setdefault(cell.arch.name, []).append(pin)
         found[cell.name] = [pin]
-    return found | {"all": list(pins.values())}
+        having = [each for each in cell.platforms if each in platforms]
+        marker = " or ".join(each.marker for each in having)
+        found["all"].append(pin if len(having) == len(platforms) else f"{pin}; {marker}")
+    found["all"] = found.pop("all")
+    return found
 
 
 def cell_wheel(
     project: Project,
     cell: Cell,
+    platform: Platform,
     files: Mapping[str, bytes],
     libraries: list[Library],
     made_by: dict[str, str],
@@ -49,7 +64,7 @@ def cell_wheel(
         "install_requires": [RUNTIME, *needed, *project.dependencies],
     }
     data = {f"{cell}/{name}": content for name, content in files.items()}
-    return _data_wheel(project, metadata, data, made_by, cell.platform, cell.platform.wheel_tag, tools)
+    return _data_wheel(project, metadata, data, made_by, platform.wheel_tag, tools)
 
 
 def top_wheel(project: Project, tools: Tools) -> Wheel:
@@ -57,11 +72,11 @@ def top_wheel(project: Project, tools: Tools) -> Wheel:
         "name": project.name,
         "description": project.description or f"Precompiled GPU kernels. Install {project.name}[sm75] for your arch",
         "install_requires": [RUNTIME],
-        "extras_require": extras(project.name, project.version, project.cells),
+        "extras_require": extras(project.name, project.version, project.cells, project.platforms),
+        "platforms": [each.name for each in project.platforms],  # which the set check expects
     }
     data = {VERSION_FILE: f"{project.version}\n".encode()}
-    platform = project.cells[0].platform
-    return _data_wheel(project, metadata, data, packaging_toolchain(platform), platform, "any", tools, _finder(project))
+    return _data_wheel(project, metadata, data, packaging_toolchain(), "any", tools, _finder(project))
 
 
 def _finder(project: Project) -> dict[str, bytes]:
@@ -81,7 +96,6 @@ def _data_wheel(
     metadata: dict[str, Any],
     data: Mapping[str, bytes],
     made_by: dict[str, str],
-    platform: Platform,
     tag: str,
     tools: Tools,
     at_top: Mapping[str, bytes] = {},
@@ -94,4 +108,4 @@ def _data_wheel(
     tree |= {f"data/{name}": content for name, content in at_top.items()}
     tree["setup.py"] = Path(__file__).with_name("data_setup.py").read_bytes()
     tree["wheel.json"] = json.dumps({"platform": tag, "metadata": metadata, "toolchain": made_by}).encode()
-    return run_setuptools(tree, platform, tools)
+    return run_setuptools(tree, tools)

@@ -1,25 +1,21 @@
 """The strata-kernels wheel itself, with its launcher compiled by the locked host compiler."""
 
-import io
 import json
-import shlex
-import zipfile
 from pathlib import Path
 
 from strata_build.compiling.tools import Tools, local_tools
 from strata_build.execution.lending import PACKAGES
 from strata_build.store.files import write_atomically
-from strata_build.toolchains import HostCompiler
+from strata_build.wheels.launcher import compile_launcher, launcher_name
 from strata_build.wheels.provenance import host_toolchain
 from strata_build.wheels.setuptools_runner import Wheel, run_setuptools
-from strata_matrix import Platform
+from strata_matrix import BUILD_PLATFORM, Platform
 
-LAUNCHER = "strata_kernels/_launcher.abi3.so"
+LAUNCHER = launcher_name(BUILD_PLATFORM)
 _OUTER_FOLDERS = {"strata_matrix": "matrix", "strata_kernels": "kernels", "strata_build": "buildtools"}
 # setup.py copies these into the package, so that an installed strata-build makes the same wheel as a checkout.
 _ROOT_FILES = ("pyproject.toml", "setup.py", "README.md", "strata_kernels.pth")
 _ROOT_COPY = PACKAGES["strata_build"] / "_root"
-_COMPILE_FLAGS = "-O2 -fPIC -g0 -DNDEBUG"
 
 
 def source_tree() -> dict[str, bytes]:
@@ -28,32 +24,19 @@ def source_tree() -> dict[str, bytes]:
     for package, folder in PACKAGES.items():
         for path in folder.rglob("*"):
             relative = path.relative_to(folder)
-            if path.is_file() and path.suffix not in (".so", ".pyc") and relative.parts[0] != _ROOT_COPY.name:
+            if path.is_file() and path.suffix not in (".so", ".pyd", ".pyc") and relative.parts[0] != _ROOT_COPY.name:
                 tree[f"{_OUTER_FOLDERS[package]}/{package}/{relative}"] = path.read_bytes()
     return tree
 
 
 def runtime_wheel(platform: Platform, tools: Tools) -> Wheel:
-    host, made_by = HostCompiler(platform), json.dumps(host_toolchain(platform))
-
-    def prepare(work: Path) -> dict[str, str]:
-        host.write_specs(work / "builtin.specs")
-        gcc = shlex.quote(str(host.tool("gcc")))
-        linker = f"{gcc} -specs=builtin.specs -shared -s"
-        return {
-            "CC": gcc,
-            "CFLAGS": _COMPILE_FLAGS,
-            "LDSHARED": linker,
-            "STRATA_TOOLCHAIN": made_by,
-        }
-
-    compiler = [made_by, _COMPILE_FLAGS]
-    options = ("--plat-name", platform.wheel_tag)
-    return run_setuptools(source_tree(), platform, tools, options=options, compiler=compiler, prepare=prepare)
+    launcher = f"compiled/{Path(launcher_name(platform)).name}"
+    variables = {"STRATA_LAUNCHER": launcher, "STRATA_TOOLCHAIN": json.dumps(host_toolchain(platform))}
+    tree = source_tree() | {launcher: compile_launcher(platform, tools)}
+    return run_setuptools(tree, tools, options=("--plat-name", platform.wheel_tag), variables=variables)
 
 
 def write_launcher(platform: Platform, path: Path) -> None:
     """The launcher alone, for a checkout, or for an install on a machine that cannot compile it."""
     with local_tools() as tools:
-        wheel = zipfile.ZipFile(io.BytesIO(runtime_wheel(platform, tools).data))
-    write_atomically({path: wheel.read(LAUNCHER)})
+        write_atomically({path: compile_launcher(platform, tools)})

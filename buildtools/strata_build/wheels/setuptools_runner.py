@@ -2,16 +2,15 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from strata_build.compiling.tools import Tools
 from strata_build.errors import BuildError
 from strata_build.store import Entry, digest, key_of
 from strata_build.toolchains import LockedPython
-from strata_matrix import Platform
+from strata_matrix import BUILD_PLATFORM
 
 _BUILD = """
 import os, sys
@@ -28,16 +27,9 @@ class Wheel:
 
 
 def run_setuptools(
-    tree: Mapping[str, bytes],
-    platform: Platform,
-    tools: Tools,
-    *,
-    options: tuple[str, ...] = (),
-    compiler: Any = None,
-    prepare: Callable[[Path], dict[str, str]] = lambda work: {},
+    tree: Mapping[str, bytes], tools: Tools, *, options: tuple[str, ...] = (), variables: Mapping[str, str] = {}
 ) -> Wheel:
-    """Builds a source tree. `prepare` gives further variables, and `compiler` is all that they depend on."""
-    python = LockedPython(platform)
+    python = LockedPython(BUILD_PLATFORM)
 
     def make() -> Entry:
         with tempfile.TemporaryDirectory(prefix="strata-") as name:
@@ -47,12 +39,14 @@ def run_setuptools(
                 (work / relative).write_bytes(data)
                 os.chmod(work / relative, 0o644)
             command = [*python.command(), "-c", _BUILD, *options]
-            status, output = tools.children.run(command, cwd=work, env=python.env() | prepare(work), name="setuptools")
+            status, output = tools.children.run(command, cwd=work, env={**python.env(), **variables}, name="setuptools")
             if status:
                 raise BuildError(f"setuptools could not make a wheel:\n{output[-1200:]}")
             (wheel,) = work.glob("dist/*.whl")
             return Entry({"name": wheel.name}, wheel.read_bytes())
 
     contents = sorted((name, digest(data)) for name, data in tree.items())
-    entry = tools.store.produce(key_of("wheel", python.component.identity, _BUILD, options, compiler, contents), make)
+    entry = tools.store.produce(
+        key_of("wheel", python.component.identity, _BUILD, options, {**variables}, contents), make
+    )
     return Wheel(entry.facts["name"], entry.data)

@@ -7,7 +7,7 @@ from strata_kernels.audit.reading.installed import read_installed
 from strata_kernels.audit.verdicts import Status, Verdict
 from strata_kernels.errors import DriverError, StrataError
 from strata_kernels.runtime import driver as cuda_driver
-from strata_matrix import MatrixError, Version, parse_archs, parse_driver
+from strata_matrix import MatrixError, Version, parse_archs, parse_driver, this_platform
 
 __all__ = ["BackendChoice", "BackendError", "Status", "Verdict", "backend", "choose_backend"]
 
@@ -46,6 +46,7 @@ def backend(
     if floor:
         subject = subject._replace(package=subject.package._replace(min_arch=floor))
     if gpu is None:
+        subject = subject._replace(platform=this_platform())
         try:
             gpu = cuda_driver.device(cuda_driver.device_ordinal(device)).number
             cuda = cuda or cuda_driver.driver_version()
@@ -99,7 +100,7 @@ def choose_backend(
 
 
 def _arch_number(text: str) -> int:
-    archs = parse_archs(text, cuda_driver.native_archs)
+    archs = parse_archs(text, cuda_driver.native_archs, without_wheels=True)
     if len(archs) > 1:
         raise MatrixError(f"{text!r} names {len(archs)} archs. Name one, such as {archs[0]}.")
     return archs[0].number

@@ -57,7 +57,9 @@ def find_problems(folder: str | os.PathLike[str]) -> list[CacheError]:
     problems = [problem for image in images for problem in _inspect_image(manifest, image)]
     listed = {FILE_NAME, *(row.file for row in graphs), *(file for image in images for file, _, _ in _files(image))}
     for parent, _, names in os.walk(manifest.folder):
-        found = (os.path.relpath(os.path.join(parent, name), manifest.folder) for name in sorted(names))
+        found = (
+            os.path.relpath(os.path.join(parent, name), manifest.folder).replace(os.sep, "/") for name in sorted(names)
+        )
         problems += [CacheError(f"{file} is not in the manifest") for file in found if file not in listed]
     return problems
 

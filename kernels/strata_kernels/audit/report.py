@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from strata_kernels.audit.subjects import BinaryFile, Subject
 from strata_kernels.audit.text import counted, printable
 from strata_kernels.audit.verdicts import list_images, loaded_fatbins
-from strata_matrix import Arch, Version
+from strata_matrix import Arch, Version, this_platform
 
 _MOST_LISTED_ALIKE = 5
 
@@ -24,6 +24,8 @@ def subject_lines(subject: Subject, archs: Sequence[Arch], driver: Version | Non
         return
 
     yield title
+    if subject.hosts and not subject.platform and this_platform() not in subject.hosts:
+        yield f"  It is for another host: {' or '.join(subject.hosts)}. This machine is {this_platform()}."
     if [library.name for library in subject.libraries] == [subject.name]:
         yield from _contents(with_code[0], "  ")
     else:
@@ -61,6 +63,7 @@ def subject_json(subject: Subject, archs: Sequence[Arch], driver: Version | None
         "name": subject.name,
         "version": subject.version,
         "known_as": subject.package.name or None,
+        "hosts": list(subject.hosts),
         "torch_mismatch": subject.torch_mismatch,
         "verdicts": {arch.name: subject.judge(arch.number, driver).as_json() for arch in archs},
         "files": [_library_json(library, archs, driver) for library in subject.libraries],
@@ -74,6 +77,7 @@ def _library_json(library: BinaryFile, archs: Sequence[Arch], driver: Version | 
         "name": library.name,
         "role": library.role,
         "error": library.error,
+        "host": binary.host,
         "needed": list(map(printable, binary.needed)),
         "cudart_major": binary.cudart_major,
         "fatbins": len(loaded_fatbins(binary)),

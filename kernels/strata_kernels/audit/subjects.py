@@ -8,11 +8,21 @@ from typing import NamedTuple
 
 from strata_kernels.audit.packages import Package, Role
 from strata_kernels.audit.text import printable
-from strata_kernels.audit.verdicts import Status, Verdict, judge_binary, loaded_fatbins, why_driver_cannot_drive
+from strata_kernels.audit.verdicts import (
+    Status,
+    Verdict,
+    general_code,
+    judge_binary,
+    loaded_fatbins,
+    why_driver_cannot_drive,
+)
 from strata_kernels.binary import Binary, BinaryError
-from strata_matrix import Version
+from strata_kernels.binary.contents import NotLoadableError
+from strata_matrix import Version, platforms_with
 
-_BINARY_NAME = re.compile(r"\.(so(\.\d+)*|cubin|fatbin|ptx)\Z")
+_BINARY_NAME = re.compile(r"\.(so(\.\d+)*|(?i:dll|pyd)|cubin|fatbin|ptx)\Z")
+# NVIDIA's libraries that hold kernels for single archs, and call only those that suit the GPU. Many wheels bundle them.
+_CHOOSES_BY_ARCH = re.compile(r"(\A|/)(lib)?(cublas|cudnn|cufft|curand|cusolver|cusparse(?!Lt)|nccl)[^/]*\Z")
 
 
 class BinaryFile(NamedTuple):
@@ -28,7 +38,11 @@ class BinaryFile(NamedTuple):
         return bool(loaded_fatbins(self.binary))
 
     def judge(self, gpu: int, driver: Version | None) -> Verdict:
-        return judge_binary(self.binary, gpu, driver)
+        verdict = judge_binary(self.binary, gpu, driver)
+        if verdict.status is not Status.PARTIAL or not _CHOOSES_BY_ARCH.search(self.name):
+            return verdict
+        general = judge_binary(general_code(self.binary), gpu, driver)
+        return general._replace(reason=f"it chooses its kernels by arch. Of its general ones, {general.reason}")
 
 
 class Subject(NamedTuple):
@@ -39,17 +53,35 @@ class Subject(NamedTuple):
     torch_cuda: Version | None = None  # of the torch beside an installed package
     distribution: str | None = None  # an installed package's name for pip
     torch_mismatch: str | None = None  # why it cannot be imported beside the torch that it was checked against
+    tagged: tuple[str, ...] = ()  # the platforms that a wheel's name gives
+    platform: str | None = None  # the one that it is judged for. None: its own
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        """The platforms that it is for. Empty if it has no host code."""
+        return self.tagged or tuple(sorted({library.binary.host for library in self.libraries if library.binary.host}))
 
     @property
     def errors(self) -> list[str]:
         return [library.error for library in self.libraries if library.error]
 
     def judge(self, gpu: int, driver: Version | None = None) -> Verdict:
+        if reason := self.why_wrong_host(gpu):
+            return Verdict(Status.NO, reason)
         verdict = self.judge_code(gpu, driver)
         if not self.torch_mismatch or self.errors:
             return verdict
         besides = f"; besides, {verdict.reason}" * (verdict.status in (Status.NO, Status.PARTIAL))
         return Verdict(Status.NO, f"torch mismatch: {self.torch_mismatch}{besides}")
+
+    def why_wrong_host(self, gpu: int) -> str | None:
+        own = " or ".join(self.hosts)
+        if self.platform and self.hosts and self.platform not in self.hosts:
+            return f"wrong host: it is for {own}, and not for {self.platform}"
+        # A GPU with one platform is on the processor's own chip.
+        if self.tagged and len(having := platforms_with(gpu)) == 1 and having[0].name not in self.tagged:
+            return f"wrong host: it is for {own}, and sm{gpu} exists only on {having[0]}"
+        return None
 
     def judge_code(self, gpu: int, driver: Version | None = None) -> Verdict:
         """The worst verdict among the files that would be loaded, whatever the torch."""
@@ -73,7 +105,8 @@ class Subject(NamedTuple):
         """Sets of files, of each of which one is loaded."""
         groups: dict[str, list[BinaryFile]] = {}
         for library in self.libraries:
-            if library.has_code and library.role != "optional":
+            is_foreign = self.platform in self.hosts and library.binary.host not in (None, self.platform)
+            if library.has_code and library.role != "optional" and not is_foreign:
                 key = "" if self.package.alternative(library.name) else _twin_key(library.name)
                 groups.setdefault(key, []).append(library)
         return list(groups.values())
@@ -117,6 +150,8 @@ def read_libraries(names: Iterable[str], package: Package, read: Callable[[str],
             role = "alternative"
         try:
             libraries.append(BinaryFile(printable(name), role, read(name)))
+        except NotLoadableError:
+            continue
         except BinaryError as error:
             libraries.append(BinaryFile(printable(name), role, Binary(()), printable(str(error))))
     return tuple(libraries)

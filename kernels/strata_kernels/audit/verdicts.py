@@ -1,11 +1,13 @@
 """What the driver would do with one binary on one arch."""
 
 import enum
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from strata_kernels.binary import Binary, Fatbin, Image
 from strata_matrix import ARCHS, Version, arch_for, driver_branch, ptx_driver_floor
+from strata_matrix.targets import AtLeast, is_past_the_tables
 
 _FIRST_DRIVER_WITH_ZSTD = Version(12, 4)
 
@@ -66,6 +68,23 @@ def loaded_fatbins(binary: Binary) -> list[Fatbin]:
 
 def judge_binary(binary: Binary, gpu: int, driver: Version | None = None) -> Verdict:
     """With no `driver`, any that is new enough is assumed."""
+    verdict = _judge(binary, gpu, driver)
+    if verdict or not driver or not is_past_the_tables(driver) or not _judge(binary, gpu, None):
+        return verdict
+    if _why_driver_is_too_old(binary, driver) and not isinstance(driver, AtLeast):  # a later major needs no table
+        return verdict
+    return Verdict(Status.UNKNOWN, "both it and the driver are newer than this strata-kernels knows")
+
+
+def general_code(binary: Binary) -> Binary:
+    """Of a library that chooses its kernels by arch: those that it has for every arch that it supports."""
+    spans = Counter(frozenset(image.target.number for image in each.images) for each in loaded_fatbins(binary))
+    widest = max(spans, key=lambda span: (len(span), spans[span]), default=frozenset())
+    kept = (each for each in loaded_fatbins(binary) if {image.target.number for image in each.images} == widest)
+    return binary._replace(fatbins=tuple(kept))
+
+
+def _judge(binary: Binary, gpu: int, driver: Version | None) -> Verdict:
     fatbins = loaded_fatbins(binary)
     if not fatbins:
         return Verdict(Status.UNKNOWN, "it holds no CUDA code")

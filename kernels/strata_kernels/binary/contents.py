@@ -14,6 +14,10 @@ class BinaryError(StrataError):
     """A file is missing, damaged, or of no format that holds CUDA code."""
 
 
+class NotLoadableError(BinaryError):
+    """A linker script or a static archive: whole, but of use only to a linker."""
+
+
 class Image(NamedTuple):
     kind: Literal["cubin", "ptx"]
     target: Target
@@ -50,6 +54,7 @@ class Binary(NamedTuple):
     # Of a library that links torch's: the symbols in torch's namespaces that it must be given, and those that it has.
     takes_from_torch: frozenset[str] = frozenset()
     adds_to_torch: frozenset[str] = frozenset()
+    host: str | None = None  # the platform of its host code, such as "linux-aarch64"
 
     @property
     def images(self) -> tuple[Image, ...]:
@@ -63,6 +68,8 @@ class Binary(NamedTuple):
     def cudart_major(self) -> int | None:
         """The major of the shared cudart that it links. None if it links cudart statically, or not at all."""
         for name in self.needed:
+            if windows := re.fullmatch(r"cudart64_(\d\d)\d?(-\w+)?\.dll", name.lower()):
+                return int(windows[1])
             # auditwheel renames a bundled copy to libcudart-<hash>.so.12.4.127.
             stem, _, version = name.partition(".so.")
             major = version.partition(".")[0]

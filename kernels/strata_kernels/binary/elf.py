@@ -29,6 +29,8 @@ class Elf:
         parsed = ELFFile(file.stream)
         self._structs = parsed.structs
         self.header: Any = parsed.header
+        machine = str(self.header.e_machine).removeprefix("EM_").lower()
+        self.host = f"linux-{machine}"
         count = parsed.num_sections()
         if not count:
             raise FormatError("it has no section table")

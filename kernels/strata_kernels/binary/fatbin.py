@@ -17,6 +17,9 @@ _LZ4, _ZSTD, _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x2000, 0x8000, 0x100000, 0x2000
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _MOST_PADDING = 256
 _LARGEST_EMPTY_CUBIN = 4096
+_UNPACKED_SIZE_AT = 56
+# From each arch on: more bytes than an empty cubin has, and fewer than one whose only kernel returns at once.
+_TOO_SMALL_FOR_A_KERNEL = {100: 4000, 90: 2500, 70: 2100, 0: 1500}
 _MOST_ENTRIES = 250_000  # cuBLASLt, among the largest libraries, has a few thousand
 
 # Cubins for sm100 and up have a longer header, with a copy of their compatibility records. CUDA 13 puts this one first.
@@ -54,9 +57,15 @@ def _read_entries(body: Window, allowance: int) -> Fatbin:
         image, payload = _read_entry(body, offset)
         entries.append(image)
         if image and image.kind == "cubin":
-            cubins_are_empty.append(not image.compressed and _is_empty(payload))
+            cubins_are_empty.append(_is_too_small(body, offset, image) if image.compressed else _is_empty(payload))
         offset = payload.start + payload.size - body.start
     raise FormatError(f"it has over {_MOST_ENTRIES} fatbin entries")
+
+
+def _is_too_small(body: Window, offset: int, cubin: Image) -> bool:
+    """Whether a compressed cubin has no room for a kernel. Its entry gives its size, so nothing is unpacked."""
+    size = int.from_bytes(body.read(offset + _UNPACKED_SIZE_AT, 8, "a fatbin entry"), "little")
+    return 0 < size < next(most for first, most in _TOO_SMALL_FOR_A_KERNEL.items() if cubin.target.number >= first)
 
 
 def _is_empty(cubin: Window) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 import struct
 from collections.abc import Iterable, Iterator
@@ -9,12 +10,14 @@ from typing import IO
 
 from elftools.common.exceptions import ELFError
 
-from strata_kernels.binary import elf, fatbin
-from strata_kernels.binary.contents import Binary, BinaryError, Fatbin
+from strata_kernels.binary import elf, fatbin, pe
+from strata_kernels.binary.contents import Binary, BinaryError, Fatbin, NotLoadableError
 from strata_kernels.binary.cubin import read_cubin
 from strata_kernels.binary.library import read_library
 from strata_kernels.binary.ptx import read_ptx
 from strata_kernels.binary.window import FormatError, Window
+
+_FOR_A_LINKER = re.compile(rb"!<(arch|thin)>\n|(\s|/\*([^*]|\*(?!/))*\*/)*(INPUT|GROUP|OUTPUT_FORMAT|SEARCH_DIR)\s*\(")
 
 
 def read_binary(path: str | os.PathLike[str], *, name: str | None = None) -> Binary:
@@ -37,9 +40,13 @@ def read_stream(stream: IO[bytes], name: str) -> Binary:
             if parsed.header.e_machine == "EM_CUDA":
                 return Binary((Fatbin((read_cubin(parsed),)),))
             return read_library(parsed)
+        if magic.startswith(pe.MAGIC):
+            return read_library(pe.Pe(file))
         if image := read_ptx(file):
             return Binary((Fatbin((image,)),))
-    raise BinaryError(f"{name} is {'not' if magic else 'empty, not'} a Linux library, fatbin, cubin or PTX file.")
+        if _FOR_A_LINKER.match(file.peek(0, 4096)):
+            raise NotLoadableError(f"{name} is a linker script or a static archive. Name the library that is loaded.")
+    raise BinaryError(f"{name} is {'not' if magic else 'empty, not'} a library, fatbin, cubin or PTX file.")
 
 
 def undefined_symbols(path: str | os.PathLike[str]) -> frozenset[str]:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import sys
 from collections.abc import Sequence
 
 from strata_kernels import __version__
@@ -13,6 +14,7 @@ _COMMANDS = {
     "audit": "say which archs a wheel, library, folder or installed package runs on",
     "doctor": "say what runs on this machine's GPUs, and how to fix the rest",
     "check": "run every shipped op on a GPU against its reference",
+    "install": "install just the arch wheels that this machine's GPUs need",
 }
 
 
@@ -27,5 +29,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         add_common_options(command)
         command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    cut = words.index("--") if "--" in words and "install" in words[: words.index("--")] else len(words)
+    args = parser.parse_args(words[:cut])
+    if "passed_on" in args:
+        args.passed_on = words[cut + 1 :]
+    elif cut < len(words):
+        args = parser.parse_args(words)
     return run_command(args, lambda: args.run(args), {MatrixError: 2, StrataError: 1, KeyboardInterrupt: INTERRUPTED})

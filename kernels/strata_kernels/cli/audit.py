@@ -12,8 +12,9 @@ from strata_kernels.audit.subjects import Subject
 from strata_kernels.audit.text import printable
 from strata_kernels.audit.torches import TorchFolder, against_torch
 from strata_kernels.binary import BinaryError
+from strata_kernels.cli.running import one_platform
 from strata_kernels.runtime.driver import native_archs
-from strata_matrix import parse_archs, parse_driver
+from strata_matrix import PLATFORMS, parse_archs, parse_driver, this_platform
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,18 +32,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="a torch's folder to check extensions against, or none; default: the installed one",
     )
+    parser.add_argument("--platform", metavar="NAME", help="such as windows-x86_64; default: the one that each is for")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
-    archs = parse_archs(" ".join(args.arch), native_archs)
+    written = " ".join(args.arch)
+    platform = one_platform(args.platform) or (this_platform() if "native" in written.lower() else None)
+    offered = [each for each in PLATFORMS.values() if each.name == (platform or this_platform())]
+    archs = parse_archs(written, native_archs, offered, without_wheels=True)
     driver = None if args.driver is None else parse_driver(args.driver)
     torch = _torch(args.torch)
     subjects: list[Subject] = []
     errors: list[str] = []
     for argument in (each for path in args.paths for each in expand(path)):
         try:
-            subjects.append(_checked(read_subject(argument), torch, is_given=bool(args.torch)))
+            subject = read_subject(argument)._replace(platform=platform)
+            subjects.append(_checked(subject, torch, is_given=bool(args.torch)))
         except BinaryError as error:
             errors.append(printable(str(error)))
     errors += [error for subject in subjects for error in subject.errors]
@@ -52,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
         report = {
             "served": served,
             "archs": [arch.name for arch in archs],
+            "platform": platform,
             "driver": driver and str(driver),
             "torch": torch and torch.version,
             "subjects": [subject_json(subject, archs, driver) for subject in subjects],
@@ -80,7 +87,8 @@ def _checked(subject: Subject, torch: TorchFolder | None, *, is_given: bool) -> 
     if subject.distribution and not is_given:
         return subject
     subject = subject._replace(torch_mismatch=None)
-    return against_torch(subject, torch) if torch and subject.package.name != "torch" else subject
+    is_for_here = is_given or not subject.hosts or this_platform() in subject.hosts
+    return against_torch(subject, torch) if torch and is_for_here and subject.package.name != "torch" else subject
 
 
 def _is_unchecked(subject: Subject) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import strata_kernels
 from strata_kernels.errors import StrataError
 from strata_kernels.runtime.discovery import SHIPPED
+from strata_matrix import this_platform
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _report(ordinal: int) -> dict[str, Any]:
     if not importlib.util.find_spec("torch"):
-        raise StrataError("The ops work on torch tensors, and torch is not installed.", command="pip install torch")
+        raise StrataError(
+            "The ops work on torch tensors, and torch is not installed.",
+            command="strata-kernels doctor" if this_platform().startswith("windows") else "pip install torch",
+        )
     # torch comes first: the choice of cell follows the cudart that it loads.
     import torch
 
@@ -44,6 +48,7 @@ def _report(ordinal: int) -> dict[str, Any]:
         "gpu": str(selection.device),
         "driver": str(selection.driver),
         "torch": str(torch.__version__),
+        "platform": this_platform(),
         "python": platform.python_version(),
         "results": [result._asdict() for result in results],
     }
@@ -64,5 +69,6 @@ def _text(report: dict[str, Any]) -> str:
     notes = [f"{len(report['results']) - len(failures)} of {len(report['results'])} cases passed.", *failures]
     if report["level"] == "replayed":
         notes.append(f"This GPU ran the PTX of {report['cell']}, so the times are not those of that arch.")
-    heading = "strata-kernels {version}, {cell}, on {gpu}\ndriver for CUDA {driver}, torch {torch}, Python {python}"
+    heading = "strata-kernels {version}, {cell}, on {gpu}\n"
+    heading += "driver for CUDA {driver}, torch {torch}, Python {python} on {platform}"
     return "\n".join([heading.format(**report), "", *table, "", *notes])

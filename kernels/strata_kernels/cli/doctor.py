@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from strata_kernels import __version__
 from strata_kernels.audit.text import printable
+from strata_kernels.cli.running import one_platform
 from strata_kernels.doctor.checks import Environment, examine
 from strata_kernels.doctor.findings import Finding, Fix
 from strata_kernels.doctor.machine import Machine, local_machine, named_machine
 from strata_kernels.runtime.driver import Device, native_archs
-from strata_matrix import parse_archs, parse_driver
+from strata_matrix import PLATFORMS, MatrixError, parse_archs, parse_driver, this_platform
 
 
 class Diagnosis(NamedTuple):
@@ -39,14 +40,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--driver", metavar="VERSION", help="assume this driver: a CUDA version (12.4) or its own (550.54)"
     )
+    parser.add_argument("--platform", metavar="NAME", help="with --arch: that machine's, such as linux-aarch64")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
     driver = None if args.driver is None else parse_driver(args.driver)
-    machine = (
-        local_machine(driver) if args.arch is None else named_machine(parse_archs(args.arch, native_archs), driver)
-    )
+    platform = one_platform(args.platform)
+    if args.arch is not None:
+        offered = [each for each in PLATFORMS.values() if each.name == (platform or this_platform())]
+        machine = named_machine(parse_archs(args.arch, native_archs, offered, without_wheels=True), driver, platform)
+    elif platform not in (None, this_platform()):
+        raise MatrixError(f"This machine is {this_platform()}. To ask about {platform}, name its GPU with --arch.")
+    else:
+        machine = local_machine(driver)
     environment = Environment.read()
     by_gpu = {gpu: examine(gpu, machine, environment) for gpu in machine.gpus}
     report = Diagnosis(machine, dict(environment.inventory()), by_gpu)
@@ -60,6 +67,7 @@ def _lines(report: Diagnosis) -> Iterator[str]:
     machine = report.machine
     no_driver = "none found" if machine.is_local else "not named, so a current one is assumed"
     yield f"strata-kernels {__version__}"
+    yield f"Platform: {machine.platform}"
     yield f"Driver: {f'for CUDA {machine.driver}' if machine.driver else no_driver}"
     yield from ("", "Installed here")
     width = max(map(len, report.installed))
@@ -89,6 +97,7 @@ def _as_json(report: Diagnosis) -> dict[str, object]:
     return {
         "healthy": report.healthy,
         "version": __version__,
+        "platform": machine.platform,
         "local": machine.is_local,
         "driver": machine.driver and str(machine.driver),
         "problem": machine.problem and finding_json(machine.problem),

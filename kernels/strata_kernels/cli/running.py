@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import logging
 import os
 import sys
@@ -9,6 +10,8 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 
 from strata_kernels.audit.text import printable
+from strata_matrix import MatrixError
+from strata_matrix.arch_list import parse_platforms
 
 _LOGGERS = ("strata_kernels", "strata_build")
 INTERRUPTED, READER_LEFT = 130, 141  # as a shell reports SIGINT and SIGPIPE
@@ -20,8 +23,19 @@ def add_common_options(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, action="store_true", default=argparse.SUPPRESS, help=summary)
 
 
+def one_platform(text: str | None) -> str | None:
+    if text is None:
+        return None
+    first, *others = parse_platforms(text)
+    if others:
+        raise MatrixError(f"{text!r} names {1 + len(others)} platforms. Name one, such as {first}.")
+    return first.name
+
+
 def run_command(args: argparse.Namespace, run: Callable[[], int], statuses: Mapping[type[BaseException], int]) -> int:
     """An error of a kind in `statuses` becomes a message and that status. Any other is a bug, and is raised."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # on Windows, a pipe's code page may lack a path's letters
     try:
         with _showing_detail() if "verbose" in args else contextlib.nullcontext():
             status = run()

@@ -10,7 +10,7 @@ from typing import Any
 from strata_kernels.audit.verdicts import describe_driver, why_driver_cannot_drive
 from strata_kernels.doctor.findings import Finding, Fix
 from strata_kernels.runtime.extensions.builds import install_torch
-from strata_matrix import Target, Version, arch_for
+from strata_matrix import BUILD_PLATFORM, Target, Version, arch_for
 
 
 @functools.cache
@@ -19,16 +19,22 @@ def _advice() -> dict[str, Any]:
         return tomllib.load(file)
 
 
-def torch_fix(gpus: Sequence[int], driver: Version | None) -> Fix:
+def torch_fix(gpus: Sequence[int], driver: Version | None, platform: str = BUILD_PLATFORM.name) -> Fix:
     """One environment holds one torch, so the build must serve every GPU."""
     names = ", ".join(f"sm{gpu}" for gpu in sorted(set(gpus)))
     serving = [
         (Version.parse(build["cuda"]), build["requirement"])
         for build in _advice()["torch"]
-        if all(any(not Target(target).why_not(gpu, ptx=False) for target in build["targets"]) for gpu in gpus)
+        if platform in build["platforms"]
+        and all(any(not Target(target).why_not(gpu, ptx=False) for target in build["targets"]) for gpu in gpus)
     ]
+    if not serving and (own := [board["torch"] for board in _advice()["board"] if board["arch"] in gpus]):
+        return Fix(own[0])
     if not serving:
-        return Fix(f"No known build of torch serves {names}. Build it from source, or give each GPU an environment.")
+        return Fix(
+            f"No known build of torch serves {names} on {platform}. Build it from source, or give each GPU an "
+            "environment."
+        )
     # A driver that cannot drive the card must be replaced anyway.
     stays = driver if driver and not any(why_driver_cannot_drive(gpu, driver) for gpu in gpus) else None
     loadable = [build for build in serving if not stays or build[0].major <= stays.major]

@@ -16,8 +16,8 @@ from strata_kernels.doctor.findings import Finding, Fix, Level
 from strata_kernels.doctor.machine import Machine
 from strata_kernels.errors import MissError
 from strata_kernels.format.entries import Library, Variant
-from strata_kernels.runtime.discovery import SHIPPED, Installed, find_installed, installed_projects
-from strata_kernels.runtime.driver import Device
+from strata_kernels.runtime.discovery import SHIPPED, Installed, find_installed, find_packaged, installed_projects
+from strata_kernels.runtime.driver import Device, cudart_name
 from strata_kernels.runtime.extensions.builds import Host, Torch, choose_build
 from strata_kernels.runtime.selection import Selection, choose_cell
 from strata_matrix import CUDAS, Version, arch_for, driver_branch
@@ -45,6 +45,8 @@ class Environment(NamedTuple):
 
     def inventory(self) -> Iterator[tuple[str, str]]:
         yield "torch", _describe(self.torch)
+        if cudarts := list(filter(None, (find_packaged(cudart_name(cuda.major)) for cuda in CUDAS))):
+            yield "cudart", ", ".join(cudarts)
         for cache in self.caches:
             cells = [f"{manifest.cell} {manifest.version}" for manifest in cache.manifests]
             cells += [f"{cell} (unreadable)" for cell in cache.unreadable]
@@ -69,7 +71,7 @@ def _describe(subject: Subject | None) -> str:
 
 
 def examine(gpu: Device, machine: Machine, environment: Environment) -> list[Finding]:
-    backends = [subject for subject in environment.backends.values() if subject]
+    backends = [subject._replace(platform=machine.platform) for subject in environment.backends.values() if subject]
     return [
         *_check_driver(gpu, machine.driver),
         *card_findings(gpu.number, gpu.name if machine.is_local else None),
@@ -99,10 +101,10 @@ def _check_driver(gpu: Device, driver: Version | None) -> Iterator[Finding]:
 
 
 def _check_torch(torch: Subject | None, gpu: Device, machine: Machine) -> Finding:
-    fix = torch_fix([each.number for each in machine.gpus], machine.driver)
+    fix = torch_fix([each.number for each in machine.gpus], machine.driver, machine.platform)
     if not torch:
         return Finding("warning", "torch", "not installed; strata_kernels.ops needs it", fix)
-    verdict = torch.judge(gpu.number, machine.driver)
+    verdict = torch._replace(platform=machine.platform).judge(gpu.number, machine.driver)
     if verdict.status is Status.NO:
         return Finding("problem", "torch", str(verdict), fix)
     if verdict.status is Status.JIT:
@@ -114,7 +116,9 @@ def _check_cache(cache: Installed, gpu: Device, machine: Machine, torch: Subject
     # The program that loads the cache will have imported torch, and with it torch's cudart.
     cudart = torch.torch_cuda.major if torch and torch.torch_cuda else None
     driver = machine.driver or CUDAS[-1].version
-    choice = choose_cell(cache, gpu, driver, cudart_major=cudart, as_arch=machine.replayed_arch)
+    choice = choose_cell(
+        cache, gpu, driver, cudart_major=cudart, as_arch=machine.replayed_arch, platform=machine.platform
+    )
     passed = tuple(f"{cell}: {reason}" for cell, reason in choice.rejected.items())
     purpose = choice.advice or f"Install the {cache.project} wheel for sm{gpu.number}."
     fix = Fix(purpose, choice.command) if choice.remedy else None
@@ -209,7 +213,9 @@ def _check_backend(subject: Subject, gpu: Device, machine: Machine) -> Finding:
     subject = subject._replace(torch_mismatch=None)
     name, verdict = subject.package.name, subject.judge(gpu.number, machine.driver)
     if verdict.status is Status.NO:
-        if subject.errors:
+        if subject.why_wrong_host(gpu.number):
+            fix = Fix(f"Install a build of {name} for {machine.platform}.")
+        elif subject.errors:
             pin = f"=={subject.version}" if subject.version else ""
             fix = Fix(f"Reinstall {name}.", f"pip install --force-reinstall --no-deps {subject.distribution}{pin}")
         elif subject.judge(gpu.number):

@@ -7,7 +7,7 @@ from strata_kernels.doctor.findings import Finding, Fix
 from strata_kernels.errors import DriverError
 from strata_kernels.runtime import driver as cuda_driver
 from strata_kernels.runtime.driver import Device
-from strata_matrix import Arch, Version
+from strata_matrix import Arch, Version, platforms_with, this_platform
 
 
 class Machine(NamedTuple):
@@ -16,11 +16,14 @@ class Machine(NamedTuple):
     is_local: bool
     replayed_arch: Arch | None = None
     problem: Finding | None = None  # why there are no GPUs
+    platform: str = this_platform()
 
 
-def named_machine(archs: Sequence[Arch], driver: Version | None) -> Machine:
+def named_machine(archs: Sequence[Arch], driver: Version | None, platform: str | None = None) -> Machine:
+    """With no `platform`, it is this one, unless a GPU exists on only one other."""
+    only = [having[0].name for arch in archs if len(having := platforms_with(arch.number)) == 1]
     gpus = (Device.typical(arch)._replace(ordinal=index, name=arch.family) for index, arch in enumerate(archs))
-    return Machine(tuple(gpus), driver, is_local=False)
+    return Machine(tuple(gpus), driver, is_local=False, platform=platform or (only or [this_platform()])[0])
 
 
 def local_machine(driver: Version | None) -> Machine:

@@ -28,6 +28,8 @@ OPTIONS: dict[str, Any] = {
     "debug": False,
     "sanitize_overflow": True,
 }
+# What a launch of a CUDA kernel may set, up to the figures that it was built for.
+LAUNCH_SIZES = ("block", "shared")
 # A kernel's parameter may have an option's name. Where their values differ, the option is named as in `$num_warps`.
 APART = "$"
 
@@ -113,6 +115,11 @@ class Variant(NamedTuple):
     environment: tuple[tuple[str, str], ...] = ()  # Triton's settings that were not at their defaults
     lowerings: tuple[dict[str, Any], ...] = ()  # what was rewritten for this arch: a name, an effect and a bound each
     descriptor_flags: int = 2  # how many follow a descriptor's geometry where there is no TMA
+
+    @property
+    def is_cuda(self) -> bool:
+        """Whether it is a `__global__` function. Its config then gives its block's three sizes."""
+        return self.compiler.startswith("nvcc")
 
     @property
     def settings(self) -> dict[str, Any]:

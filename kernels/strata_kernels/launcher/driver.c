@@ -1,7 +1,5 @@
-// The few driver calls that we need, found by dlopen at first use so that importing starts nothing.
+// The few driver calls that we need, looked up at first use so that importing starts nothing.
 #include "launcher.h"
-
-#include <dlfcn.h>
 
 enum { MAX_DEVICES = 256, NO_DEVICE = 100, MAX_DYNAMIC_SHARED = 8, NON_PORTABLE_CLUSTER = 14, CAPTURE_RELAXED = 2 };
 enum { SHARED_WITHOUT_OPT_IN = 48 * 1024, PORTABLE_CLUSTER = 8, JIT_ERROR_LOG = 5, JIT_ERROR_LOG_SIZE = 6 };
@@ -24,8 +22,9 @@ enum { SHARED_WITHOUT_OPT_IN = 48 * 1024, PORTABLE_CLUSTER = 8, JIT_ERROR_LOG = 
   X(cuModuleGetFunction, void **, void *, const char *)                                                      \
   X(cuFuncSetAttribute, void *, int, int)
 
-// CUDA 12 added these. Without them an older driver can still be asked its version, and be told that it is too old.
+// Only a loaded kernel needs these. An older driver can still be asked its version, and be told that it is too old.
 #define CUDA_12_CALLS(X)                                                                                     \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, void *, int, size_t)                                 \
   X(cuLaunchKernelEx, const LaunchConfig *, void *, void **, void **)                                        \
   X(cuTensorMapEncodeTiled, void *, int, unsigned, void *, const uint64_t *, const uint64_t *,               \
     const unsigned *, const unsigned *, int, int, int, int)
@@ -50,14 +49,13 @@ static bool failed(int status, const char *what) {
 static bool open_driver(void) {
   static bool opened;
   if (opened) return true;
-  void *library = dlopen("libcuda.so.1", RTLD_NOW);
+  char why_not[512];
+  void *library = system_open_driver(why_not, sizeof why_not);
   if (!library) {
-    PyErr_Format(hooks.driver_error,
-                 "There is no GPU to use: the NVIDIA driver was not found (%s). Install it, or give the container "
-                 "its GPUs (--gpus all).", dlerror());
+    PyErr_Format(hooks.driver_error, "There is no GPU to use: the NVIDIA driver was not found %s.", why_not);
     return false;
   }
-#define FIND(name, ...) *(void **)&name = dlsym(library, #name);
+#define FIND(name, ...) *(void **)&name = system_symbol(library, #name);
 #define REQUIRE(name, ...)                                                                                   \
   if (!name) {                                                                                               \
     PyErr_SetString(hooks.driver_error, "The NVIDIA driver lacks " #name ". Install driver 525 or later.");  \
@@ -174,6 +172,19 @@ static PyObject *load_function(PyObject *module, PyObject *args) {
   return Py_BuildValue("KK", (unsigned long long)context, (unsigned long long)function);
 }
 
+static PyObject *occupancy(PyObject *module, PyObject *args) {
+  unsigned long long context, function;
+  int threads, shared, blocks;
+  void *popped;
+  if (!PyArg_ParseTuple(args, "KKii", &context, &function, &threads, &shared) || !start_driver()) return NULL;
+  if (!cuOccupancyMaxActiveBlocksPerMultiprocessor)
+    return PyErr_Format(hooks.driver_error, "The NVIDIA driver cannot tell occupancy. Install driver 525 or later.");
+  if (failed(cuCtxPushCurrent_v2((void *)context), "switch to the GPU")) return NULL;
+  int status = cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, (void *)function, threads, shared);
+  cuCtxPopCurrent_v2(&popped);
+  return failed(status, "count a kernel's resident blocks") ? NULL : PyLong_FromLong(blocks);
+}
+
 static PyObject *call_on_device(PyObject *module, PyObject *args) {
   int ordinal, mode = CAPTURE_RELAXED;
   PyObject *callable;
@@ -190,9 +201,7 @@ static PyObject *call_on_device(PyObject *module, PyObject *args) {
 static PyObject *library_is_loaded(PyObject *module, PyObject *args) {
   const char *soname;
   if (!PyArg_ParseTuple(args, "s", &soname)) return NULL;
-  void *library = dlopen(soname, RTLD_LAZY | RTLD_NOLOAD);
-  if (library) dlclose(library);
-  return PyBool_FromLong(library != NULL);
+  return PyBool_FromLong(system_is_loaded(soname));
 }
 
 // Shape, byte strides and box are tuples with the innermost dimension first, as the driver takes them.
@@ -230,6 +239,7 @@ PyMethodDef driver_methods[] = {
     {"device_attribute", device_attribute, METH_VARARGS},
     {"current_device", current_device, METH_NOARGS},
     {"load_function", load_function, METH_VARARGS},
+    {"occupancy", occupancy, METH_VARARGS},
     {"call_on_device", call_on_device, METH_VARARGS},
     {"library_is_loaded", library_is_loaded, METH_VARARGS},
     {"encode_tensor_map", encode_tensor_map, METH_VARARGS},

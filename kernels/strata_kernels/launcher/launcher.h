@@ -18,6 +18,12 @@ typedef struct {
 } Hooks;
 extern Hooks hooks;
 
+// system.c
+
+void *system_open_driver(char *why_not, size_t size);
+void *system_symbol(void *library, const char *name);
+bool system_is_loaded(const char *name);
+
 // driver.c
 
 typedef struct {
@@ -80,7 +86,7 @@ typedef struct {
   PyObject_HEAD
   void *context, *function;
   int device, dependent, cooperative;
-  unsigned threads, shared, ctas;
+  unsigned block[3], shared, ctas;
   PyObject *layout;  // bytes, one code for each leaf
   PyObject *names;   // tuple, one name for each leaf
   PyObject *config;  // dict, shown to grid functions

@@ -82,7 +82,8 @@ static inline int read_grid(LaunchPlan *plan, PyObject *grid, unsigned sizes[3])
 
 int plan_launch(LaunchPlan *plan, PyObject *grid, const Arguments *arguments) {
   LaunchAttribute attributes[3];
-  LaunchConfig config = {.block = {plan->threads, 1, 1}, .shared = plan->shared, .attributes = attributes};
+  LaunchConfig config = {.shared = plan->shared, .attributes = attributes};
+  memcpy(config.block, plan->block, sizeof config.block);
   if (read_grid(plan, grid, config.grid)) return -1;
   if (PyBytes_Size(plan->layout) != arguments->leaf_count) {
     PyErr_Format(hooks.launch_error, "%U takes %zd values, and got %d.", plan->label, PyBytes_Size(plan->layout),
@@ -131,13 +132,14 @@ int plan_launch(LaunchPlan *plan, PyObject *grid, const Arguments *arguments) {
 }
 
 static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-  static char *keywords[] = {"label", "device", "context", "function", "threads",   "shared",      "ctas",
-                             "layout", "names", "hidden",  "config",   "dependent", "cooperative", NULL};
-  LaunchPlan given;
-  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "UiKKIIISO!iO!pp", keywords, &given.label, &given.device,
-                                   &given.context, &given.function, &given.threads, &given.shared, &given.ctas,
+  static char *keywords[] = {"label", "device", "context", "function", "threads", "shared", "ctas", "layout",
+                             "names", "hidden", "config", "dependent", "cooperative", "threads_y", "threads_z", NULL};
+  LaunchPlan given = {.block = {0, 1, 1}};
+  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "UiKKIIISO!iO!pp|II", keywords, &given.label, &given.device,
+                                   &given.context, &given.function, &given.block[0], &given.shared, &given.ctas,
                                    &given.layout, &PyTuple_Type, &given.names, &given.hidden, &PyDict_Type,
-                                   &given.config, &given.dependent, &given.cooperative))
+                                   &given.config, &given.dependent, &given.cooperative, &given.block[1],
+                                   &given.block[2]))
     return NULL;
   if (PyBytes_Size(given.layout) != PyTuple_Size(given.names) || given.hidden > MAX_HIDDEN || !given.ctas)
     return PyErr_Format(PyExc_ValueError, "The plan for %U is inconsistent.", given.label);

@@ -45,7 +45,7 @@ def replayed_arch() -> Arch | None:
 
 
 def loaded_cudart_major() -> int | None:
-    return next((cuda.major for cuda in CUDAS if _launcher.library_is_loaded(f"libcudart.so.{cuda.major}")), None)
+    return next((cuda.major for cuda in CUDAS if _launcher.library_is_loaded(driver.cudart_name(cuda.major))), None)
 
 
 class Kernel(_launcher.Dispatcher):
@@ -65,10 +65,18 @@ class Kernel(_launcher.Dispatcher):
         selection, call = self._call(bound, next((device for device in devices if device >= 0), None))
         return self._choose(selection, call)
 
+    def occupancy(self, variant: Variant, *, device: object = None, block: Any = None, shared: Any = None) -> int:
+        """How many blocks of a variant, as `select` gives it, one SM holds at once. It loads the variant's image."""
+        selection = self._cache.selection(device)
+        variant = _sized(variant, {"block": block, "shared": shared})
+        if reason := self._cache.why_not(selection, variant):
+            raise UnsupportedError(f"{variant.label} from the {selection.cell} wheel cannot run: {reason}")
+        return _launcher.occupancy(*load_function(selection, variant), variant.threads, variant.shared)
+
     def _resolve(self, bound: dict[str, Any], device: int) -> Launcher:
         selection, call = self._call(bound, device)
         chosen = self._choose(selection, call)
-        if not self._cache.on_choice:
+        if not self._cache.on_choice or chosen.is_cuda:
             launcher, observer = make_launcher(selection, chosen), self._cache.observer
             return observer.served(selection, chosen, launcher, None) if observer else launcher
         from strata_kernels.runtime.launching.trials import observed_launcher
@@ -86,7 +94,10 @@ class Kernel(_launcher.Dispatcher):
         return selection, Call(entry, bound)
 
     def _choose(self, selection: Selection, call: Call) -> Variant:
-        return choose_variant(selection.manifest, call, lambda variant: self._cache.why_not(selection, variant))
+        def why_not(variant: Variant) -> str | None:
+            return self._cache.why_not(selection, _sized(variant, call.sizes))
+
+        return _sized(choose_variant(selection.manifest, call, why_not), call.sizes)
 
 
 class Cache:
@@ -148,7 +159,7 @@ class Cache:
         return reason and f"on {selection.device}, {reason}. {self._remedies[selection.device.ordinal] or ''}".strip()
 
     def kernel(self, name: str) -> Kernel:
-        """A Triton kernel, by its name in strata.toml. A recorded one is named `module:function`."""
+        """A Triton or CUDA kernel, by its name in strata.toml. A recorded one is named `module:function`."""
         try:
             return self._kernels[name]
         except KeyError:
@@ -195,6 +206,14 @@ class Cache:
                 if entry and not entry.left_out and self.installed.version in (None, manifest.version):
                     return entry
             raise
+
+
+def _sized(variant: Variant, sizes: dict[str, Any]) -> Variant:
+    if all(size is None for size in sizes.values()):
+        return variant
+    from strata_kernels.runtime.launching.sizes import resized
+
+    return resized(variant, **sizes)
 
 
 def _kernel_entry(manifest: Manifest, name: str) -> KernelEntry:

@@ -60,6 +60,17 @@ def find_installed(project: str) -> Installed:
     return Installed(project, tuple(manifests), unreadable, version)
 
 
+def find_packaged(library: str) -> str | None:
+    """One of NVIDIA's shared libraries, where NVIDIA's wheels or torch's put it."""
+    import glob
+
+    for entry in sys.path:
+        for folder in ("nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/x86_64", "torch/lib"):
+            if found := glob.glob(f"{glob.escape(entry or '.')}/{folder}/{library}"):
+                return os.path.abspath(found[0])
+    return None
+
+
 def _listing(relative: str) -> dict[str, str]:
     """Names to paths. As for imports, the first entry of sys.path wins."""
     found: dict[str, str] = {}

@@ -36,6 +36,10 @@ class Device(NamedTuple):
         return f"GPU {self.ordinal} ({self.name}, sm{self.number})"
 
 
+def cudart_name(major: int) -> str:
+    return f"cudart64_{major}.dll" if sys.platform == "win32" else f"libcudart.so.{major}"
+
+
 def driver_version() -> Version:
     """The CUDA version that the driver supports. Raises DriverError if there is no driver."""
     from strata_kernels import _launcher

@@ -1,15 +1,14 @@
 """Opens a cache's CUDA libraries, after the libraries that they need."""
 
 import ctypes
-import glob
 import importlib.util
 import os
-import sys
 from typing import Any
 
 from strata_kernels import _launcher
 from strata_kernels.errors import CacheError, DriverError, MissError, UnsupportedError
 from strata_kernels.format.entries import Library, label, same
+from strata_kernels.runtime.discovery import find_packaged
 from strata_kernels.runtime.selection import Selection
 from strata_matrix import Version
 
@@ -63,12 +62,8 @@ def prepare_library(selection: Selection, library: Library) -> str:
 
 
 def _open_needed(soname: str) -> ctypes.CDLL:
-    """The copy that is already in the process, then the one from NVIDIA's wheel, then the system's."""
-    if not _launcher.library_is_loaded(soname):
-        for entry in sys.path:
-            if found := glob.glob(f"{glob.escape(entry or '.')}/nvidia/*/lib/{soname}"):
-                return ctypes.CDLL(found[0])
-    return ctypes.CDLL(soname)
+    """The copy that is already in the process, then the one from a wheel, then the system's."""
+    return ctypes.CDLL((not _launcher.library_is_loaded(soname) and find_packaged(soname)) or soname)
 
 
 def open_library(selection: Selection, library: Library) -> ctypes.CDLL:

@@ -41,7 +41,9 @@ def load_function(selection: Selection, variant: Variant) -> tuple[int, int]:
         image = selection.manifest.read(file, sha256)
         log_detail(__name__, "Loading %s from %s on %s", variant.label, file, selection.device)
         ctas = variant.options["num_ctas"]
-        _functions[key] = _launcher.load_function(key[0], image, variant.entry, variant.shared, ctas)
+        # Launches of a CUDA kernel differ in their shared memory, so it is allowed all that there is.
+        shared = selection.device.shared_limit - variant.static_shared if variant.is_cuda else variant.shared
+        _functions[key] = _launcher.load_function(key[0], image, variant.entry, shared, ctas)
     return _functions[key]
 
 
@@ -54,11 +56,14 @@ def make_plan(selection: Selection, variant: Variant) -> _launcher.LaunchPlan:
         for code in parameter_layout(leaf, encoded, variant.descriptor_flags)
     ]
     scratch = [("the scratch buffer", "P")] if variant.scratch[0] else []  # the first of the hidden parameters
+    block = variant.config["block"] if variant.is_cuda else (variant.threads, 1, 1)
     return _launcher.LaunchPlan(
         variant.label,
         selection.device.ordinal,
         *load_function(selection, variant),
-        threads=variant.threads,
+        threads=block[0],
+        threads_y=block[1],
+        threads_z=block[2],
         shared=variant.shared,
         ctas=options["num_ctas"],
         layout="".join(code for _, code in slots + scratch).encode(),

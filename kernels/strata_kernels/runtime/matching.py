@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from strata_kernels.errors import LaunchError, MissError, UnsupportedError
-from strata_kernels.format.entries import OPTIONS, KernelEntry, Variant, same, show, show_values
+from strata_kernels.format.entries import LAUNCH_SIZES, OPTIONS, KernelEntry, Variant, same, show, show_values
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.format.signature import (
     NotAValueError,
@@ -22,7 +22,7 @@ from strata_kernels.format.signature import (
 if TYPE_CHECKING:
     from strata_kernels.format.entries import LeftOut
 
-_CALL_OPTIONS = ("config", *OPTIONS)
+_CALL_OPTIONS = ("config", *OPTIONS, *LAUNCH_SIZES)
 
 
 class Call:
@@ -34,6 +34,7 @@ class Call:
         self.specs: list[Spec] = []
         self.settings = {name: kernel.defaults[name] for name in kernel.selectors if name in kernel.defaults}
         self.forced: dict[str, Any] = {}
+        self.sizes: dict[str, Any] = {}  # of a CUDA kernel's launch, which choose no variant
         for name, value in bound.items():
             try:
                 if name in kernel.parameters and name not in kernel.constexprs:
@@ -43,6 +44,8 @@ class Call:
                     self.settings[name] = encode_constant(value)
                 elif name == "config":
                     self.forced = {key: encode_constant(item) for key, item in (value or {}).items()}
+                elif name in LAUNCH_SIZES:
+                    self.sizes[name] = value
                 elif value is not None or name == "maxnreg":  # for the others, None means the default
                     self.settings[name] = encode_constant(value)
             except NotAValueError as error:

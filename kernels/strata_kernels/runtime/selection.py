@@ -9,7 +9,7 @@ from strata_kernels.format.entries import Variant
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.runtime.discovery import Installed
 from strata_kernels.runtime.driver import Device
-from strata_matrix import CELLS, Arch, Cell, Target, Version, arch_for, driver_branch
+from strata_matrix import CELLS, PLATFORMS, Arch, Cell, Target, Version, driver_branch, this_platform
 from strata_matrix.tuples import NamedTuple
 
 if TYPE_CHECKING:
@@ -68,6 +68,8 @@ class Choice:
     def error(self, project: str, device: Device) -> CacheError:
         lines = [f"No wheel of {project} serves {device}. Installed:{'' if self.rejected else ' none.'}"]
         lines += [f"  {cell}: {reason}" for cell, reason in self.rejected.items()]
+        if self.command and "--force-reinstall" not in self.command:
+            lines.append(f"`strata-kernels install {project}` installs just what this machine needs. Or use pip:")
         return CacheError("\n".join(filter(None, [*lines, self.advice])), command=self.command)
 
 
@@ -78,14 +80,18 @@ def choose_cell(
     *,
     cudart_major: int | None = None,
     as_arch: Arch | None = None,
+    platform: str | None = None,
 ) -> Choice:
-    """The exact arch first, then the cudart major that is already in the process, then the newer CUDA."""
+    """The exact arch first, then the cudart major that is already in the process, then the newer CUDA.
+
+    `platform` is the one whose wheels are advised. By default it is this Python's.
+    """
     replayed = as_arch is not None and as_arch.number != device.number
     versions = sorted({manifest.version for manifest in installed.manifests})
     rejected = {cell: str(error) for cell, error in installed.unreadable.items()}
     usable = []
     for manifest in installed.manifests:
-        reason = _why_not(manifest.cell, device, driver, as_arch)
+        reason = why_not_cell(manifest.cell, device, driver, as_arch)
         if installed.version not in (None, manifest.version):
             reason = f"it is version {manifest.version}, and {installed.project} is {installed.version}"
         elif installed.version is None and len(versions) > 1:
@@ -94,15 +100,19 @@ def choose_cell(
             rejected[manifest.cell.name] = reason
         else:
             usable.append(manifest)
-    usable.sort(key=lambda m: (m.cell.arch.number, m.cell.cuda.major == cudart_major, m.cell.cuda.major), reverse=True)
+    usable.sort(key=lambda manifest: preference(manifest.cell, cudart_major), reverse=True)
     rejected |= {other.cell.name: f"{usable[0].cell} suits it better" for other in usable[1:]}
     selection = Selection(usable[0], device, driver, replayed) if usable else None
     if selection and not selection.fallback:
         return Choice(selection, rejected)
-    return Choice(selection, rejected, **_remedy(installed, device, driver, as_arch))
+    return Choice(selection, rejected, **_remedy(installed, device, driver, as_arch, platform or this_platform()))
 
 
-def _why_not(cell: Cell, device: Device, driver: Version, as_arch: Arch | None) -> str | None:
+def preference(cell: Cell, cudart_major: int | None) -> tuple[int, bool, int]:
+    return cell.arch.number, cell.cuda.major == cudart_major, cell.cuda.major
+
+
+def why_not_cell(cell: Cell, device: Device, driver: Version, as_arch: Arch | None = None) -> str | None:
     if as_arch and cell.arch != as_arch:
         return f"STRATA_KERNELS_AS is {as_arch}"
     if reason := Target(cell.arch.number).why_not(device.number, ptx=as_arch is not None):
@@ -115,18 +125,26 @@ def _driver_too_old(floor: Version, driver: Version) -> str:
     return f"it needs a driver for CUDA {floor}{f' ({branch} or later)' if branch else ''}, and this one has {driver}"
 
 
-def _remedy(installed: Installed, device: Device, driver: Version, as_arch: Arch | None) -> dict[str, str | None]:
+def _remedy(
+    installed: Installed, device: Device, driver: Version, as_arch: Arch | None, platform: str
+) -> dict[str, str | None]:
     project = installed.project
     if as_arch and as_arch.number > device.number:
         return {"advice": f"{as_arch} code cannot be replayed on an older GPU. Unset STRATA_KERNELS_AS."}
-    runnable = [cell for cell in CELLS if not _why_not(cell, device, max(driver, cell.driver_floor), as_arch)]
+    if platform not in PLATFORMS:
+        return {"advice": f"There are no wheels for {platform}. They exist for {', '.join(PLATFORMS)}."}
+    offered = [cell for cell in CELLS if PLATFORMS[platform] in cell.platforms]
+    runnable = [cell for cell in offered if not why_not_cell(cell, device, max(driver, cell.driver_floor), as_arch)]
     if not runnable:
-        if device.number < CELLS[0].arch.number:
-            return {"advice": f"sm{device.number} is older than {CELLS[0].arch}, the oldest arch that has a wheel."}
-        portable = max(cell.arch for cell in CELLS if not Target.parse(cell.arch.triton_target).suffix)
-        known = "is a known arch with no wheel yet" if arch_for(device.number) else "has no wheel"
+        if device.number < offered[0].arch.number:
+            return {
+                "advice": f"sm{device.number} is older than {offered[0].arch}, the oldest with a wheel for {platform}."
+            }
+        portable = max(
+            cell.arch for cell in offered if not Target.parse(cell.arch.triton_target).why_not(device.number, ptx=True)
+        )
         replay = f'pip install "{project}[{portable}]", and set STRATA_KERNELS_AS={portable}'
-        return {"advice": f"sm{device.number} {known}. To run an older arch's PTX on it: {replay}"}
+        return {"advice": f"sm{device.number} has no wheel for {platform}. To run an older arch's PTX on it: {replay}"}
     arch = runnable[-1].arch
     floor = min(cell.driver_floor for cell in runnable if cell.arch == arch)
     if driver < floor:

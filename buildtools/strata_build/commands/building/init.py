@@ -8,11 +8,11 @@ import sys
 from importlib import resources
 from pathlib import Path
 
-from strata_build.commands import read_archs
+from strata_build.commands import add_platform_option, read_archs, read_platforms
 from strata_build.errors import InputError
 from strata_kernels import __version__
 from strata_kernels.runtime.discovery import canonical_name
-from strata_matrix import LOCKED_PYTHONS, LOCKED_TORCHES, cells_for
+from strata_matrix import BUILD_PLATFORM, LOCKED_PYTHONS, LOCKED_TORCHES, cells_for
 
 _EXAMPLE = """
 # An example of a declared kernel. Recorded kernels need no table, so delete this once you have recorded yours.
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("project", nargs="?", type=Path, default=Path(), help="default: this folder")
     parser.add_argument("--name", help="of the wheels; default: the folder's name, with -kernels")
     parser.add_argument("--arch", action="append", metavar="LIST", help="the archs to publish; default: all")
+    add_platform_option(parser, "those that the archs need")
     parser.add_argument("--no-setup", action="store_true", help="don't run setup.py to find its CUDAExtensions")
 
 
@@ -41,8 +42,10 @@ def run(args: argparse.Namespace) -> int:
     folder = args.project
     if (folder / "strata.toml").exists():
         raise InputError(f"{folder / 'strata.toml'} exists already. Edit it, or move it away to start afresh.")
-    archs = read_archs(args.arch or ["all"])
-    cells_for(archs)
+    platforms = read_platforms(args.platform)
+    archs = read_archs(args.arch or ["all"], platforms or (BUILD_PLATFORM,))
+    needed = [cell.platform for cell in cells_for(archs) if not {*cell.platforms} & {*platforms}]
+    hosts = [each.name for each in dict.fromkeys([*platforms, *needed])]
     name = _name(args.name, folder)
     has_triton, loaders, cuda_sources, has_setup = survey(folder)
     torch = next((each for each in LOCKED_TORCHES if each == installed_torch()), LOCKED_TORCHES[-1])
@@ -53,6 +56,7 @@ def run(args: argparse.Namespace) -> int:
         cuda_sources = []
 
     toml = f'format = 1\n\n[cache]\nname = "{name}"\nversion = "0.1.0"\narchs = "{" ".join(map(str, archs))}"\n'
+    toml += f"platforms = {json.dumps(hosts)}\n" * (hosts != [BUILD_PLATFORM.name])
     toml += f'torch = "{torch}"\npython = "{python}"\n' * bool(declared.toml or "torch" in loaders)
     requirements = f"nox strata-kernels[build]>={__version__}" + " torch triton" * has_triton
     requirements += " apache-tvm-ffi" * ("apache-tvm-ffi" in loaders)

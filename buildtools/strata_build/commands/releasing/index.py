@@ -10,17 +10,18 @@ from strata_build.errors import InputError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL_OR_DIR")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="an index there keeps its releases")
+    parser.add_argument("--files-at", metavar="URL", help="link to the wheels in this folder, which may hold {version}")
     parser.add_argument("--json", action="store_true")
 
 
 def run(args: argparse.Namespace) -> int:
-    from strata_build.release.index import write_index
+    from strata_build.release.index import write_index, write_links
     from strata_build.release.wheel_files import find_wheels
 
     if args.out.is_file():
         raise InputError(f"--out {args.out} is a file. Name a folder.")
     wheels = find_wheels(args.wheels)
-    projects = write_index(wheels, args.out)
+    projects = write_links(wheels, args.out, args.files_at) if args.files_at else write_index(wheels, args.out)
     url = f"{args.out.resolve().as_uri()}/"
     if args.json:
         print(json.dumps({"format": 1, "url": url, "projects": projects, "added": list(map(str, wheels))}, indent=2))

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from strata_build.commands import read_archs
+from strata_build.commands import add_platform_option, read_archs, read_platforms
 from strata_build.errors import InputError
 from strata_build.store.files import write_atomically
 from strata_matrix import ARCHS
@@ -14,6 +14,7 @@ from strata_matrix import ARCHS
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL_OR_DIR")
     parser.add_argument("--arch", action="append", metavar="LIST", help="only these archs, in both releases")
+    add_platform_option(parser, "all")
     parser.add_argument(
         "--against",
         nargs="+",
@@ -44,11 +45,14 @@ def run(args: argparse.Namespace) -> int:
     from strata_build.report.terminal import as_text
 
     archs = read_archs(args.arch) if args.arch else ARCHS
+    platforms = read_platforms(args.platform)
 
     def cell_wheels(locations: list[Path]) -> list[WheelFile]:
-        if found := [wheel for wheel in find_wheels(locations) if wheel.cell and wheel.cell.arch in archs]:
+        offered = [wheel for wheel in find_wheels(locations) if not platforms or wheel.platform in platforms]
+        if found := [wheel for wheel in offered if wheel.cell and wheel.cell.arch in archs]:
             return found
         wanted = " or ".join(map(str, archs)) if args.arch else "any arch"
+        wanted += f" on {' or '.join(map(str, platforms))}" * bool(platforms)
         places = ", ".join(map(str, locations))
         raise InputError(f"{places}: there is no cell's wheel for {wanted}. Name one, such as NAME_sm75_cu12-*.whl.")
 

@@ -12,7 +12,7 @@ from strata_build.commands import positive, read_archs
 from strata_build.errors import BuildError, InputError
 from strata_kernels import DriverError
 from strata_kernels.runtime.driver import Device, device
-from strata_matrix import Arch, arch_for, cells_for
+from strata_matrix import BUILD_PLATFORM, Arch, arch_for, cells_for
 from strata_matrix.cards import parse_card
 
 if TYPE_CHECKING:
@@ -127,7 +127,8 @@ def _cards(args: argparse.Namespace, project: "Project | None", gpu: Device | No
     named = [parse_card(name) for name in names] or (project.cards if project else ())
     own = arch_for(gpu.number) if gpu else None
     if args.arch:
-        archs = [*read_archs(args.arch), *(arch_for(card.number) for card in named if names)]
+        platforms = project.platforms if project else (BUILD_PLATFORM,)
+        archs = [*read_archs(args.arch, platforms), *(arch_for(card.number) for card in named if names)]
     else:
         archs = [arch_for(card.number) for card in named] or [own]
     found: dict[Arch, list[Device]] = {}

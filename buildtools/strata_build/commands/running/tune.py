@@ -14,6 +14,7 @@ from strata_build.errors import BuildError, InputError
 from strata_kernels.format.entries import label, show_values, tuning_id
 from strata_kernels.format.signature import canonical
 from strata_kernels.runtime import driver
+from strata_matrix import BUILD_PLATFORM
 
 if TYPE_CHECKING:
     from strata_build.project.tuning import Winner
@@ -78,7 +79,7 @@ def _build(folder: Path, gpu: driver.Device, work: Path) -> Path:
     cells = [cell for cell in project.cells if cell.arch.number == gpu.number]
     if not (loadable := [cell for cell in cells if not why_not_here(cell, gpu)]):
         raise project.error("cache.archs", f"no cell is for {gpu} with this driver. Tune on a card that has one.")
-    return build_wheels(project, loadable[-1:], work / "dist").wheels[0]
+    return build_wheels(project, loadable[-1:], work / "dist", platforms=[BUILD_PLATFORM]).wheels[0]
 
 
 def _winners(arch: str, rows: list[dict[str, Any]]) -> "list[Winner]":

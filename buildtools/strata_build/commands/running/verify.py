@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from strata_build.commands import read_archs
 from strata_build.errors import InputError
 from strata_kernels.runtime import driver
-from strata_matrix import Arch, Cell
+from strata_matrix import Arch, Cell, Platform, this_platform
 
 if TYPE_CHECKING:
     from strata_build.project import Project
@@ -82,6 +82,7 @@ def _choose_wheels(
     from strata_build.project import read_project
 
     project = read_project(args.project)
+    archs = read_archs(args.arch, project.platforms) if args.arch else ()
     if absent := [arch for arch in archs if not everything and all(cell.arch != arch for cell in project.cells)]:
         raise project.error("cache.archs", f"it leaves {absent[0]} out. Add it there, or don't ask for it.")
     asked = [cell for cell in project.cells if (cell.arch in archs if archs else cell.arch.number == gpu.number)]
@@ -108,9 +109,16 @@ def _built_wheels(project: "Project", cells: list[Cell]) -> "list[tuple[Cell, Wh
 
     dist, release = project.folder / "dist", (project.name, Version(project.version))
 
+    def host(cell: Cell) -> Platform:
+        """This machine's platform, or else one whose images can be replayed here."""
+        published = [each for each in cell.platforms if each in project.platforms]
+        return next((each for each in published if each.name == this_platform()), published[0])
+
     def held() -> "list[tuple[Cell, WheelFile]]":
         wheels = [wheel for wheel in find_wheels(dist.glob("*.whl")) if (wheel.project, wheel.version) == release]
-        return [(cell, wheel) for cell in cells for wheel in wheels if wheel.cell == cell]
+        return [
+            (cell, wheel) for cell in cells for wheel in wheels if wheel.cell == cell and wheel.platform == host(cell)
+        ]
 
     have: set[Arch] = {cell.arch for cell, _ in held()}
     if missing := [cell for cell in cells if cell.arch not in have]:

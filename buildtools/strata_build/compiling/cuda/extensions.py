@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from strata_build.compiling.cuda.jobs import Headers
+from strata_build.compiling.cuda.libraries import left_out_of
 from strata_build.compiling.cuda.linking import Linking, link
 from strata_build.compiling.cuda.objects import Workspace
 from strata_build.compiling.cuda.shipping import Demands, UnfitError, compile_all, is_relocatable, shipped, undefined
@@ -19,7 +20,7 @@ from strata_build.store import Entry, key_of
 from strata_build.toolchains import cuda_toolchain
 from strata_build.toolchains.torches import LockedTorch, python_headers
 from strata_kernels.format.entries import Library
-from strata_matrix import Cell
+from strata_matrix import BUILD_PLATFORM, Cell, Platform
 
 _PYTHONS_OWN = re.compile(r"_?Py[A-Z_]")
 # All that the empty module around TORCH_LIBRARY ops needs. Both are in Python's stable ABI.
@@ -27,11 +28,13 @@ _EMPTY_MODULE = {"PyModule_Create2", "PyModuleDef_Init"}
 _NVIDIA_PREFIXES = {"cublasLt": "cublasLt", "cublas": "cublas(?!Lt)", "cuda": "cu[A-Z]"}  # the others' is their name
 
 
-def build_extension(extension: Extension, cell: Cell, tools: Tools) -> Outcome:
+def build_extension(extension: Extension, cell: Cell, tools: Tools, platform: Platform = BUILD_PLATFORM) -> Outcome:
     call, table = extension.call, extension.table
     row = Library(extension.name, extension.name, {}, loader=extension.loader, call=call.row["call"] if call else "")
-    if table and (absent := table.why_left_out(cell.arch, cuda_toolchain(cell).version, extension.defines)):
+    if table and (absent := table.why_left_out(cell.arch, cuda_toolchain(cell).version, extension.defines, platform)):
         return Outcome((row._replace(left_out=absent),))
+    if platform != BUILD_PLATFORM:
+        return left_out_of(platform, row, f"torch and TVM-FFI extensions are built for {BUILD_PLATFORM} alone")
     with tempfile.TemporaryDirectory(prefix="strata-") as embedded:
         for name, text in call.row["embedded"].items() if call else ():
             Path(embedded, name).parent.mkdir(parents=True, exist_ok=True)
@@ -67,7 +70,7 @@ class _Builder:
         """The oldest releases come first, so that a build on a stable ABI serves all the others."""
         extension, cuda = self._extension, self._cell.cuda
         for version in extension.torches or [""]:
-            torch = LockedTorch(version, self._cell.platform) if version else None
+            torch = LockedTorch(version, BUILD_PLATFORM) if version else None
             is_past = bool(torch and cuda.last_torch and torch.release > cuda.last_torch)
             if is_past and version != extension.torches[0]:
                 return

@@ -67,7 +67,7 @@ class LocalCompiler:
         self._room = threading.Semaphore(max(1, machine_capacity().free_memory // MEMORY_PER_HEAVY_JOB))
 
     def compile(self, job: CompileJob) -> Entry:
-        """The object, or an "error". Its facts name the headers that the compiler wanted from outside the copy."""
+        """The object (with -cubin, the PTX), or an "error". Its facts name the headers wanted from outside the copy."""
         system = [("cuda", folder) for folder in job.toolchain.include_folders()]
         system += [(each.name, each.component.install() / folder) for each in job.headers for folder in each.folders]
         room = self._room if job.is_heavy else contextlib.nullcontext()
@@ -78,7 +78,9 @@ class LocalCompiler:
             for index, (kind, folder) in enumerate(system):
                 (work / f"{kind}{index}").symlink_to(folder)
                 arguments += ["-isystem", f"{kind}{index}"]
-            status, report = self._run(job, [*arguments, "-c", job.source, "-o", "object.o"], work)
+            arguments += ["-c"] * ("-cubin" not in arguments)
+            nvcc = Nvcc(job.toolchain, work, self._store, self._children)
+            status, report = self._run(job, [*arguments, job.source, "-o", "object.o"], work, nvcc)
             if status:
                 if (
                     not _ABOUT_THE_CODE.search(report)
@@ -89,20 +91,21 @@ class LocalCompiler:
                 return Entry(
                     {"error": report[-200_000:], "missing": _MISSING.findall(report), "system": [], "used": []}
                 )
+            if nvcc.unassembled:
+                ptx, flags = nvcc.unassembled
+                return Entry(_what_was_read(job, work) | {"ptxas_flags": flags}, ptx.encode())
             ptx = "".join(file.read_text(encoding="utf-8") for file in work.glob("kept/*.ptx"))
             facts = _what_was_read(job, work) | read_resources(report) | {"opcodes": opcodes(ptx)}
             facts |= {"exposed_to": exposed_to(ptx), "bounds": declared_bounds(ptx), "kernels": registers_used(report)}
             return Entry(facts, (work / "object.o").read_bytes())
 
-    def _run(self, job: CompileJob, arguments: list[str], work: Path) -> tuple[int, str]:
+    def _run(self, job: CompileJob, arguments: list[str], work: Path, nvcc: Nvcc) -> tuple[int, str]:
         aliases = {toolchains_folder(): TOOLCHAINS_ALIAS, toolchains_folder().resolve(): TOOLCHAINS_ALIAS, work: "."}
         # In a file, since nvcc would split a path at its commas.
         quoted = (re.sub(r"\W", r"\\\g<0>", f"-ffile-prefix-map={path}={alias}") for path, alias in aliases.items())
         (work / "aliases").write_text("\n".join(quoted), encoding="utf-8")
         if job.source.endswith(".cu"):
-            return Nvcc(job.toolchain, work, self._store, self._children).run(
-                ["-Xcompiler=@aliases", "-Xptxas=-v", *arguments]
-            )
+            return nvcc.run(["-Xcompiler=@aliases", "-Xptxas=-v", *arguments])
         compiler = job.toolchain.host.tool("gcc" if job.source.endswith(".c") else "g++")
         return self._children.run(
             [compiler, "@aliases", "-MD", "-MF", "read.d", *arguments], cwd=work, env=job.toolchain.env

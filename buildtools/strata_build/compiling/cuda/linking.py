@@ -20,7 +20,7 @@ from strata_build.toolchains import Component, CudaToolchain
 from strata_build.toolchains.torches import LIBRARIES, LockedTorch
 from strata_kernels.audit.inspection import why_wrong_target
 from strata_kernels.binary import defined_symbols, read_binary, undefined_symbols
-from strata_matrix import Cell
+from strata_matrix import BUILD_PLATFORM, Cell
 
 _PRELOAD, _LATER_RUNTIME = (Path(__file__).with_name(name) for name in ("preload.cpp", "later_runtime.cpp"))
 _COMMON = ["-shared", "-s", "-Wl,--exclude-libs,ALL,--as-needed,--gc-sections,--allow-shlib-undefined"]
@@ -50,7 +50,7 @@ class Linking:
 
     @property
     def oldest_runtime(self) -> Component:
-        return Component("oldest-libstdcxx", self.toolchain.platform)
+        return Component("oldest-libstdcxx", BUILD_PLATFORM)
 
     @property
     def components(self) -> list[str]:
@@ -59,7 +59,7 @@ class Linking:
     @property
     def identity(self) -> list[Any]:
         toolchain = self.toolchain
-        locked = [Component(f"{name}-{toolchain.cuda}", toolchain.platform) for name in self.components]
+        locked = [Component(f"{name}-{toolchain.cuda}", BUILD_PLATFORM) for name in self.components]
         locked += [toolchain.host.component, self.oldest_runtime, *([self.torch.component] if self.torch else [])]
         files = [digest(path.read_bytes()) for path in (_PRELOAD, _LATER_RUNTIME, *self.packaged)]
         options = [self.target, self.is_relocatable, self.nvidia, self.shares_runtime]
@@ -96,17 +96,23 @@ class _Linker:
         for name, entry in zip(inputs, objects, strict=True):
             (self._work / name).write_bytes(entry.data)
         device_report = self._link_device_code(inputs) if linking.is_relocatable else ""
-        inputs += ["device.o", "-lcudadevrt"] * linking.is_relocatable
+        inputs += ["device.o"] * linking.is_relocatable
         torch = [linking.torch.folder / f"lib/lib{name}.so" for name in LIBRARIES] if linking.torch else []
-        folders = [toolchain.target_folder(name) for name in (None, *linking.components)]
-        inputs += [f"-L{folder}/{sub}" for folder in folders for sub in ("lib", "lib64", "lib/stubs")]
-        inputs += [flag for path in (*linking.packaged, *torch) for flag in (f"-L{path.parent}", f"-l:{path.name}")]
-        inputs += [*(f"-l{name}" for name in linking.nvidia), f"-l:libcudart.so.{toolchain.version.major}"]
-        if linking.shares_runtime:
-            inputs += self._shared_runtime()
-        else:
+        homes = [toolchain.target_folder(name) for name in (None, *linking.components)]
+        folders = [home / sub for home in homes for sub in ("lib", "lib64", "lib/stubs")]
+        names = [*(f"lib{name}.so" for name in linking.nvidia), f"libcudart.so.{toolchain.version.major}"]
+        if not linking.shares_runtime:
             (self._work / _PRELOAD.name).write_bytes(_PRELOAD.read_bytes())
-            inputs = [*_OWN_RUNTIME, f"-I{folders[0]}/include", _PRELOAD.name, *inputs]
+            self._run("g++", "-O2", "-fPIC", f"-I{homes[0]}/include", "-c", _PRELOAD.name, "-o", "preload.o")
+            inputs.insert(0, "preload.o")
+        if toolchain.is_cross:
+            found = [next(folder / name for folder in folders if (folder / name).exists()) for name in names]
+            inputs += self._stubs([*linking.packaged, *found], inputs)
+        else:
+            inputs += [*["-lcudadevrt"] * linking.is_relocatable, *(f"-L{folder}" for folder in folders)]
+            inputs += [flag for path in (*linking.packaged, *torch) for flag in (f"-L{path.parent}", f"-l:{path.name}")]
+            inputs += [f"-l:{name}" for name in names]
+        inputs += self._shared_runtime() if linking.shares_runtime else _OWN_RUNTIME
         toolchain.host.write_specs(self._work / "builtin.specs")
         report = self._run(
             "g++", "-specs=builtin.specs", "-O2", "-fPIC", *_COMMON, *_LISTING, *inputs, "-o", output.name
@@ -133,10 +139,22 @@ class _Linker:
         target = self._linking.target
         arguments = ["-dlink", f"-gencode=arch={target.replace('sm_', 'compute_')},code={target}", "--no-compress"]
         arguments += ["-Wno-deprecated-gpu-targets", "-Xcompiler=-fPIC", "-Xnvlink=-v", *inputs, "-o", "device.o"]
+        arguments += ["--cudadevrt=none"] * self._toolchain.is_cross  # the locked one has x86 host code
         status, report = Nvcc(self._toolchain, self._work, self._tools.store, self._tools.children).run(arguments)
         if status:
             raise CompileError("\n    ".join(line for line in report.splitlines() if "nvlink info" not in line)[-600:])
         return report
+
+    def _stubs(self, libraries: Sequence[Path], objects: list[str]) -> list[str]:
+        """For each x86 library, one for the target with its name, and those of its symbols that the objects use."""
+        wanted = self._run("nm", "--undefined-only", "--format=just-symbols", *objects).split()
+        self._toolchain.host.write_specs(self._work / "builtin.specs")
+        for index, library in enumerate(libraries):
+            symbols = sorted(defined_symbols(library, wanted))
+            (self._work / "stub.s").write_text("".join(f'.globl "{each}"\n"{each}": .word 0\n' for each in symbols))
+            naming = ["-Xlinker", "-soname", "-Xlinker", _soname(library)]
+            self._run("gcc", "-specs=builtin.specs", "-shared", "-nostdlib", *naming, "stub.s", "-o", f"stub{index}.so")
+        return [f"stub{index}.so" for index in range(len(libraries))]
 
     def _shared_runtime(self) -> list[str]:
         """The oldest runtime that a wheel may meet comes first, so that only what it lacks is linked in."""
@@ -164,3 +182,9 @@ def _versions_needed(library: Path) -> list[str]:
     with library.open("rb") as file:
         sections: Any = ELFFile(file).iter_sections("SHT_GNU_verneed")
         return sorted(each.name for section in sections for _, listed in section.iter_versions() for each in listed)
+
+
+def _soname(library: Path) -> str:
+    with library.open("rb") as file:
+        sections: Any = ELFFile(file).iter_sections("SHT_DYNAMIC")
+        return next((tag.soname for section in sections for tag in section.iter_tags("DT_SONAME")), library.name)

@@ -23,9 +23,10 @@ class Nvcc:
     def __init__(self, toolchain: CudaToolchain, work: Path, store: Store, children: Children) -> None:
         self._toolchain, self._work, self._store, self._children = toolchain, work, store, children
         self._env = toolchain.env
+        self.unassembled: tuple[str, list[str]] | None = None
 
     def run(self, arguments: list[str]) -> tuple[int, str]:
-        """The exit status and all output."""
+        """The exit status and all output. With -cubin it stops at ptxas, and keeps the PTX and ptxas's flags."""
         (self._work / "kept").mkdir()
         command = [*self._toolchain.nvcc_command(), "--dryrun", "--keep", "--keep-dir=kept", *arguments]
         status, listing = self._children.run(command, cwd=self._work, env=self._env)
@@ -38,7 +39,15 @@ class Nvcc:
                 continue
             # The names of anonymous namespaces hash this path.
             step = re.sub(r'(--orig_src_file_name ("[^"]*") --orig_src_path_name) "[^"]*"', r"\1 \2", step)
+            # For Arm, nvcc gives device code an unsigned char whatever the host compiler is told.
+            step = step.replace(" --unsigned_chars", "")
             step += f" -MD -MF {index}.d" * (" -E " in step)
+            if step.startswith("ptxas ") and "-cubin" in arguments:
+                words = shlex.split(step)[1:-2]  # the last two name the output
+                ptx = next(word for word in words if word.endswith(".ptx"))
+                flags = [word for word in words if word not in (ptx, "-v", "-m64") and not word.startswith("-arch=")]
+                self.unassembled = self._read_ptx(self._work / ptx), flags
+                break
             status, output = self._assemble(step) if step.startswith("ptxas ") else self._shell(step)
             report += output
             if status:
@@ -57,7 +66,7 @@ class Nvcc:
         words = shlex.split(step)
         ptx = self._work / next(word for word in words if word.endswith(".ptx"))
         cubin = self._work / words[words.index("-o") + 1]
-        text = re.sub(r"(?m)^\s*\.file\s.*", self._without_paths, ptx.read_text(encoding="utf-8"))
+        text = self._read_ptx(ptx)
         ptx.write_text(text, encoding="utf-8")
 
         def make() -> Entry:
@@ -70,6 +79,9 @@ class Nvcc:
         entry = self._store.produce(key_of("device code", self._toolchain.identity, step, digest(text.encode())), make)
         cubin.write_bytes(entry.data)
         return entry.facts["status"], entry.facts["report"]
+
+    def _read_ptx(self, path: Path) -> str:
+        return re.sub(r"(?m)^\s*\.file\s.*", self._without_paths, path.read_text(encoding="utf-8"))
 
     def _without_paths(self, line: re.Match[str]) -> str:
         text = line[0].replace(f"{self._work}/", "")

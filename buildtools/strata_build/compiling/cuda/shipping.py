@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from strata_build.compiling import gates
@@ -15,6 +15,7 @@ from strata_build.compiling.tools import Outcome, Tools
 from strata_build.compiling.triton.lowering import BY_HAND
 from strata_build.execution.processes import CompileError
 from strata_build.store import Entry, all_at_once, digest
+from strata_build.toolchains import CudaToolchain
 from strata_kernels.audit.inspection import MAX_THREADS, why_too_large
 from strata_kernels.format.entries import KernelBlock, Library
 from strata_matrix import Cell, Version, newest_ptx, ptx_driver_floor
@@ -56,14 +57,13 @@ def compile_all(
     cell: Cell,
     target: str,
     tools: Tools,
+    for_target: Callable[[str], list[str]] = device_flags,
 ) -> list[Entry]:
     """`flags` gives each source's, apart from the target's. Raises UnfitError for the first that is refused."""
 
     def attempt(source: str, target: str) -> Entry | SourceError:
         try:
-            return compile_object(
-                workspace, source, flags(source) + device_flags(target) * source.endswith(".cu"), tools
-            )
+            return compile_object(workspace, source, flags(source) + for_target(target) * source.endswith(".cu"), tools)
         except SourceError as error:
             return error
 
@@ -107,7 +107,7 @@ def shipped(
     blocks = _blocks(row, objects, linked, linking, tools)
     problem = (
         _why_not_loadable(linked, linking, demands)
-        or _why_miscompiled(objects, linking)
+        or why_miscompiled({name for entry in objects for name in entry.facts["exposed_to"]}, cell, toolchain)
         or why_too_large(cell.arch, shared=row.static_shared)
         or why_below_bounds(blocks)
         or gates.why_lacking(opcodes, demands.instructions)
@@ -159,10 +159,9 @@ def _why_not_loadable(linked: Entry, linking: Linking, demands: Demands) -> str 
     return gates.why_too_new(linked.facts["versions"])
 
 
-def _why_miscompiled(objects: list[Entry], linking: Linking) -> str | None:
-    toolchain = linking.toolchain
-    for bug in bugs_of("ptxas", toolchain.ptxas_version, linking.cell.arch):
-        if any(bug.lowering in entry.facts["exposed_to"] for entry in objects):
+def why_miscompiled(exposed_to: Collection[str], cell: Cell, toolchain: CudaToolchain) -> str | None:
+    for bug in bugs_of("ptxas", toolchain.ptxas_version, cell.arch):
+        if bug.lowering in exposed_to:
             return (
                 f"has code that ptxas {toolchain.ptxas_release} may miscompile: {bug.effect}. That is fixed in ptxas "
                 f'{bug.fixed_in}. Set min-cuda = "{bug.fixed_in.major}.0", or {BY_HAND[bug.lowering]}'

@@ -21,7 +21,7 @@ from strata_build.toolchains.tritons import Triton
 from strata_kernels.audit.inspection import why_too_large
 from strata_kernels.format.entries import APART, OPTIONS, Variant, options_in, show_values
 from strata_kernels.interop.settings import DOT_PRECISION
-from strata_matrix import Cell, Version, newest_ptx, ptx_driver_floor
+from strata_matrix import BUILD_PLATFORM, Cell, Version, newest_ptx, ptx_driver_floor
 
 LOOP_STAGES = re.compile(r"(?<=tt\.num_stages = )\d+")  # a loop's own count overrides the launch option
 _REGISTER_ALLOCATOR_SINCE, _TRITON_ASKS_FOR_IT_SINCE = Version(12, 9), Version(3, 7)
@@ -233,7 +233,7 @@ class Prepared:
         )
         (code, facts), tritons = self._run(job), [job.triton]
         if facts["handed_over"]:
-            tritons.append(Triton.locked(str(arch.matmul_triton), self.cell.platform))
+            tritons.append(Triton.locked(str(arch.matmul_triton), BUILD_PLATFORM))
             code, finished = self._run(replace(job, triton=tritons[-1], ir=code, task=task._replace(lowerings=())))
             facts = finished | facts
         try:

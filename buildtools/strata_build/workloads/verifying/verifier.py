@@ -101,6 +101,8 @@ class _CheckedLaunch:
             self._from_wheel(grid, bound)
 
     def _why_not(self, bound: dict[str, Any]) -> str | None:
+        if self._variant.is_cuda:
+            return "a CUDA kernel has no reference"
         torch = sys.modules.get("torch")
         pointers = [leaf for leaf in leaves(list(bound.values())) if hasattr(leaf, "data_ptr")]
         if not torch or any(tensor_of(leaf) is None for leaf in pointers):

@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec
 from typing import NamedTuple
 
 from strata_kernels.audit.packages import Package, normalize, package_named
-from strata_kernels.audit.reading.folders import binaries_under
+from strata_kernels.audit.reading.folders import as_loaded, binaries_under
 from strata_kernels.audit.subjects import Subject, is_binary_name, read_libraries
 from strata_kernels.audit.text import printable
 from strata_kernels.audit.torches import TorchFolder, against_torch
@@ -72,9 +72,10 @@ def _locate(name: str, package: Package) -> _Install | None:
     root = os.path.dirname(info)
     distribution, version = map(printable, _name_and_version(info)) if record else (None, None)
     # An editable install, or a checkout earlier on the path, is not where the record says.
-    if record and all(os.path.relpath(origin, root) in record for origin in origins):
+    is_beside = all(os.path.splitdrive(origin)[0] == os.path.splitdrive(root)[0] for origin in origins)
+    if record and is_beside and all(os.path.relpath(origin, root).replace(os.sep, "/") in record for origin in origins):
         rows = csv.reader(line for line in record.splitlines() if is_binary_name(line.rsplit(",", 2)[0].strip('"')))
-        return _Install({row[0]: os.path.join(root, row[0]) for row in rows}, distribution, version)
+        return _Install(as_loaded({row[0]: os.path.join(root, row[0]) for row in rows}), distribution, version)
 
     files = {os.path.basename(origin): origin for origin in origins if is_binary_name(origin)}
     for spec in specs:

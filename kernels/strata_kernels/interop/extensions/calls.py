@@ -25,7 +25,10 @@ _ABSOLUTE = re.compile(r"""(?:^|[=,"'< ])/[\w.]""")
 # Most calls need neither of the next two, so they are compiled on use.
 _ABSOLUTE_INCLUDE = r"""(#[ \t]*include[ \t]*)["<](/[^">\n]+)[">]"""
 # The build finds each library by itself, and these change nothing that a program can see.
-_PLAIN_LINKING = r"-[Ll].*|-shared|-s|-g|-O\w|-fopenmp|-pthread|-fPIC|-Wl,(-rpath.*|-z,\w+|--(no-)?as-needed|--no-undefined|--gc-sections)"
+_PLAIN_LINKING = (
+    r"-[Ll].*|-shared|-s|-g|-O\w|-fopenmp|-pthread|-fPIC"
+    r"|-Wl,(-rpath.*|-z,\w+|--(no-)?as-needed|--no-undefined|--gc-sections)"
+)
 # A folder with one of these is the toolchain's, and the build has its own.
 _TOOLCHAIN_HEADERS = (
     "cuda_runtime_api.h",

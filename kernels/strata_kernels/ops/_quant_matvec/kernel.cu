@@ -5,41 +5,28 @@
 // staged in slices of columns. There is one launch, and no scratch in global memory.
 #include <cuda_bf16.h>
 
-#include <algorithm>
 #include <strata/compat.cuh>
+#include <type_traits>
 
 #include "formats.cuh"
 
-// Mirrored by _Problem in wrapper.py. A stride is the distance between rows, a step that between columns.
+// A stride is the distance between rows, a step that between columns.
 struct Problem {
   const uint16_t* x;
   const uint8_t* weight;
   const uint16_t* bias;
   uint16_t* out;
   int64_t x_stride, x_step, weight_stride, weight_bytes, bias_step, out_stride, rows;
-  int32_t columns, tokens, is_q4_k, is_bf16;
+  int32_t columns;
+  bool is_bf16;
 };
 
 namespace quant_matvec {
 
+// wrapper.py sizes each launch by these.
 constexpr int kThreads = 512, kWarps = kThreads / 32;
 constexpr int kRowsPerWarp = 2;  // they share each read of the window
 constexpr int kMaxRowsPerBlock = 128;
-constexpr int kMaxTokens = 8;
-constexpr int kSliceMultiple = 2048;  // one step of a warp through Q4_K, so that no lane idles in a whole slice
-
-// Shared memory holds, for each token, a slice's bytes, a float2 for each 32 of them, and the sum of each row.
-constexpr int shared_bytes(int tokens, int slice) {
-  return tokens * (slice + slice / 32 * 8 + kMaxRowsPerBlock * 4);
-}
-
-constexpr int slice_columns(int tokens, int columns) {
-  const int for_sums = shared_bytes(tokens, 0);
-  const int fitting = (strata::shared_limit - for_sums) / (shared_bytes(tokens, kSliceMultiple) - for_sums);
-  return std::min(columns, fitting * kSliceMultiple);
-}
-
-static_assert(slice_columns(kMaxTokens, kSliceMultiple) == kSliceMultiple, "the largest window needs one whole slice");
 
 __device__ __forceinline__ float widen(uint32_t bits, bool is_bf16) {
   return is_bf16 ? __uint_as_float(bits << 16) : gguf::low_half(bits);
@@ -145,9 +132,14 @@ __device__ __forceinline__ void multiply(const Window<Format::kBlocks>& window, 
   }
 }
 
+// Shared memory holds, for each token, a slice's bytes, a float2 for each 32 of them, and the sum of each row.
 template <class Format, int kTokens>
 __global__ void __launch_bounds__(kThreads, kTokens <= 2 ? 2 : 1)
-    kernel(const Problem p, const int slice, const int rows_per_block) {
+    kernel(const uint16_t* x, const uint8_t* weight, const uint16_t* bias, uint16_t* out, int64_t x_stride,
+           int64_t x_step, int64_t weight_stride, int64_t weight_bytes, int64_t bias_step, int64_t out_stride,
+           int64_t all_rows, int columns, bool is_bf16, int slice, int rows_per_block) {
+  const Problem p{x, weight, bias, out, x_stride, x_step, weight_stride, weight_bytes, bias_step, out_stride,
+                  all_rows, columns, is_bf16};
   constexpr int kUnit = 32 * Format::kBlocks;
   extern __shared__ int4 shared[];
   Window<Format::kBlocks> window{shared, reinterpret_cast<float2*>(shared + kTokens * slice / 16)};
@@ -193,47 +185,4 @@ __global__ void __launch_bounds__(kThreads, kTokens <= 2 ? 2 : 1)
   }
 }
 
-using Kernel = void (*)(Problem, int, int);
-
-template <class Format>
-constexpr Kernel kKernels[kMaxTokens] = {kernel<Format, 1>, kernel<Format, 2>, kernel<Format, 3>, kernel<Format, 4>,
-                                         kernel<Format, 5>, kernel<Format, 6>, kernel<Format, 7>, kernel<Format, 8>};
-
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 }  // namespace quant_matvec
-
-#define STRATA_EXPORT extern "C" __attribute__((visibility("default")))
-
-// The dynamic shared memory that a launch asks for. No image shows it, so tests read it here, with no GPU.
-STRATA_EXPORT int strata_quant_matvec_shared_bytes(int tokens, int columns) {
-  using namespace quant_matvec;
-  return tokens < 1 || tokens > kMaxTokens ? -1 : shared_bytes(tokens, slice_columns(tokens, columns));
-}
-
-// Launches on the current device. Returns null, or the text of a CUDA error.
-STRATA_EXPORT const char* strata_quant_matvec(const Problem* p, int sm_count, cudaStream_t stream) {
-  using namespace quant_matvec;
-  const int shared = strata_quant_matvec_shared_bytes(p->tokens, p->columns);
-  if (shared < 0) return cudaGetErrorString(cudaErrorInvalidValue);
-  const Kernel chosen = (p->is_q4_k ? kKernels<gguf::Q4_K> : kKernels<gguf::Q8_0>)[p->tokens - 1];
-
-  cudaError_t status = cudaSuccess;
-  // Always the whole limit: a smaller figure could undercut another thread's launch.
-  if (shared > strata::default_shared_limit)
-    status = cudaFuncSetAttribute(chosen, cudaFuncAttributeMaxDynamicSharedMemorySize, strata::shared_limit);
-  int resident = 0;
-  if (!status) status = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, chosen, kThreads, shared);
-  if (!status) {
-    // Each block stages the whole window, so there are as few as fill the GPU, in whole waves.
-    const int64_t wave = std::max(resident, 1) * sm_count;
-    const int64_t blocks = divide_up(p->rows, wave * kMaxRowsPerBlock) * wave;
-    int rows_per_block = divide_up(p->rows, blocks * kRowsPerWarp) * kRowsPerWarp;
-    int slice = slice_columns(p->tokens, p->columns);
-    void* arguments[] = {const_cast<Problem*>(p), &slice, &rows_per_block};
-    status = cudaLaunchKernel(chosen, divide_up(p->rows, rows_per_block), kThreads, arguments, shared, stream);
-  }
-  if (!status) return nullptr;
-  cudaGetLastError();  // torch may share this cudart, and would report the error again as its own
-  return cudaGetErrorString(status);
-}

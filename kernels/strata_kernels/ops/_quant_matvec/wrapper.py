@@ -1,13 +1,12 @@
 """Checks and launches `quant_matvec`."""
 
-import ctypes
 import enum
 import functools
 from typing import Any, NamedTuple
 
 import torch
 
-from strata_kernels.errors import DriverError, LaunchError, UnsupportedError
+from strata_kernels.errors import LaunchError, UnsupportedError
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._checks import check_apart, check_form, check_out, check_tensors, span
 from strata_kernels.ops._rows import as_matrix, matrix_pairs
@@ -15,6 +14,8 @@ from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradie
 
 _NAME = "quant_matvec"
 MAX_TOKENS = 8
+_ROWS_PER_WARP, _MAX_ROWS_PER_BLOCK = 2, 128  # as in kernel.cu
+_SLICE_MULTIPLE = 2048  # one step of a warp through Q4_K, so that no lane idles in a whole slice
 
 
 class _Format(NamedTuple):
@@ -24,17 +25,6 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {"Q8_0": _Format(32, 34, 2), "Q4_K": _Format(256, 144, 16)}
-
-
-class _Problem(ctypes.Structure):
-    """`Problem` in kernel.cu."""
-
-    _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("x", "weight", "bias", "out")),
-        *((name, ctypes.c_int64) for name in ("x_stride", "x_step", "weight_stride", "weight_bytes")),
-        *((name, ctypes.c_int64) for name in ("bias_step", "out_stride", "rows")),
-        *((name, ctypes.c_int32) for name in ("columns", "tokens", "is_q4_k", "is_bf16")),
-    )
 
 
 def quant_matvec(
@@ -91,28 +81,38 @@ def _launch(
             f"{_NAME}: each row of a {quant_type} weight must be dense and start at a multiple of {alignment} bytes. "
             "Copy it once, as you load it: weight.clone(memory_format=torch.contiguous_format)."
         )
-    device = x.device
-    function = _function(device)
-    bias_address, bias_step = (None, 0) if bias is None else (bias.data_ptr(), bias.stride(0))
-    # cudart launches on the thread's current device.
-    with torch.cuda.device(device.index):
-        stream = torch._C._cuda_getCurrentRawStream(device.index)
-        for rows, result in matrix_pairs(x, out):
-            problem = _Problem(
-                *(rows.data_ptr(), weight.data_ptr(), bias_address, result.data_ptr()),
-                *(*rows.stride(), weight.stride(0), span(weight), bias_step, result.stride(0), weight.shape[0]),
-                *(rows.shape[1], rows.shape[0], quant_type == "Q4_K", x.dtype == torch.bfloat16),
-            )
-            if error := function(problem, _wheel.sm_count(device), stream):
-                raise DriverError(f"{_NAME} did not launch on {device}: {error.decode()}.")
+    kernel, device = _wheel.cache().kernel(_NAME), x.device
+    bias_step = 0 if bias is None else bias.stride(0)
+    bias = _wheel.null(x.dtype, device) if bias is None else bias
+    for rows, result in matrix_pairs(x, out):
+        strides = (*rows.stride(), weight.stride(0), span(weight), bias_step, result.stride(0))
+        values = (rows, weight, bias, result, *strides, weight.shape[0], rows.shape[1], x.dtype == torch.bfloat16)
+        columns, options, wave = _window(device, x.dtype, quant_type, *rows.shape)
+        # Each block stages the whole window, so there are as few as fill the GPU, in whole waves.
+        blocks = -(-weight.shape[0] // (wave * _MAX_ROWS_PER_BLOCK)) * wave
+        rows_per_block = -(-weight.shape[0] // (blocks * _ROWS_PER_WARP)) * _ROWS_PER_WARP
+        kernel[(-(-weight.shape[0] // rows_per_block),)](*values, columns, rows_per_block, **options)
 
 
-@functools.cache
-def _function(device: torch.device) -> Any:
-    function = _wheel.cache().library(_NAME, device=device).strata_quant_matvec
-    function.argtypes = ctypes.POINTER(_Problem), ctypes.c_int, ctypes.c_void_p
-    function.restype = ctypes.c_char_p
-    return function
+def window_size(tokens: int, columns: int, limit: int) -> tuple[int, int]:
+    """The columns that a block stages at once within `limit` bytes of shared memory, and the bytes that they take."""
+    for_sums = _MAX_ROWS_PER_BLOCK * 4
+    fitting = (limit // tokens - for_sums) // (_SLICE_MULTIPLE + _SLICE_MULTIPLE // 4) * _SLICE_MULTIPLE
+    staged = min(columns, fitting)
+    return staged, tokens * (staged + staged // 4 + for_sums)
+
+
+@functools.lru_cache(maxsize=1024)
+def _window(
+    device: torch.device, dtype: torch.dtype, quant_type: str, tokens: int, columns: int
+) -> tuple[int, dict[str, Any], int]:
+    """The columns of a slice, the launch's options, and how many blocks the GPU holds at once."""
+    constants = {"Q4_K": quant_type == "Q4_K", "TOKENS": tokens}
+    variant, *_ = _wheel.variants(_NAME, dtype, device, **constants)
+    gpu = _wheel.cache().selection(device).device
+    staged, shared = window_size(tokens, columns, min(variant.shared, gpu.shared_limit))
+    resident = _wheel.cache().kernel(_NAME).occupancy(variant, device=device, shared=shared)
+    return staged, constants | {"shared": shared}, max(resident, 1) * gpu.sm_count
 
 
 _OP = TorchOp(_NAME, "Tensor x, Tensor weight, str quant_type, Tensor? bias, Tensor(a!) out", _launch)

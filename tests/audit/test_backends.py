@@ -122,7 +122,7 @@ def test_with_none_usable_the_error_gives_every_reason(engines):
 
 
 def test_wrong_arguments_are_named():
-    with pytest.raises(MatrixError, match="names 2 archs"):
+    with pytest.raises(MatrixError, match="names 3 archs"):
         backend("torch", arch="Ampere")
     with pytest.raises(BackendError, match="not both"):
         backend("torch", arch="sm80", device=0)

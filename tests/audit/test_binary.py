@@ -88,6 +88,6 @@ def test_what_is_not_a_binary_is_an_error_that_names_it(tmp_path):
     (tmp_path / "empty.so").touch()
     (tmp_path / "text.so").write_text("version https://git-lfs.example/spec/v1\n")
     os.mkfifo(tmp_path / "pipe.so")
-    for name, cause in [("empty", "empty"), ("text", "not a Linux"), ("pipe", "regular"), ("absent", "No such file")]:
+    for name, cause in [("empty", "empty"), ("text", "not a library"), ("pipe", "regular"), ("absent", "No such file")]:
         with pytest.raises(BinaryError, match=rf"{name}\.so .*{cause}"):
             read_binary(tmp_path / f"{name}.so")

@@ -25,9 +25,9 @@ def names(text, native=None):
         ("12.0f", "sm120"),
         ("61-real;80-virtual;90a-real", "sm61 sm80 sm90"),
         ("Pascal", "sm60 sm61"),
-        ("Ampere+PTX;", "sm80 sm86"),
+        ("Ampere+PTX;", "sm80 sm86 sm87"),
         ("8.6\uff1b8.9\uff0c\uff19.\uff10", "sm86 sm89 sm90"),
-        ("all", "sm60 sm61 sm70 sm75 sm80 sm86 sm89 sm90 sm100 sm103 sm120"),
+        ("all", "sm60 sm61 sm70 sm75 sm80 sm86 sm87 sm89 sm90 sm100 sm103 sm110 sm120 sm121"),
     ],
 )
 def test_spellings(text, expected):

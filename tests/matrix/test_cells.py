@@ -7,17 +7,18 @@ import pytest
 from strata_build.toolchains import Component
 from strata_build.wheels.caches import extras
 from strata_kernels import __version__
-from strata_matrix import CELLS, CURRENT_TRITON, MatrixError, Version, parse_driver
+from strata_matrix import BUILD_PLATFORM, CELLS, CURRENT_TRITON, MatrixError, Version, parse_driver
 from support.projects import strata_build
 
 
 def test_the_cells():
-    old, new = (60, 61, 70), (75, 80, 86, 89, 90, 100, 103, 120)
+    old, new = (60, 61, 70), (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
     expected = [f"sm{number}-cu12" for number in old] + [f"sm{n}-cu{cuda}" for n in new for cuda in (12, 13)]
+    expected.remove("sm110-cu12")
     assert [cell.name for cell in CELLS] == expected
     listing = json.loads(strata_build("matrix", "--json").out)
     assert [cell["cell"] for cell in listing["cells"]] == expected
-    assert "no wheel yet" in listing["absent"]["sm121-cu13"]
+    assert "needs CUDA 13.0" in listing["absent"]["sm110-cu12"]
 
 
 @pytest.mark.parametrize("command", ["wheel", "matrix"])
@@ -25,8 +26,7 @@ def test_the_cells():
     ("arguments", "words"),
     [
         ("--arch sm60 --cuda 13", ["CUDA 13 dropped Pascal", "nearest cell is sm60-cu12"]),
-        ("--arch sm87", ["no wheel yet", "nearest cell is sm86-cu13"]),
-        ("--arch sm110 --cuda 12", ["needs CUDA 13.0", "sm103-cu12"]),
+        ("--arch sm110 --cuda 12", ["needs CUDA 13.0", "sm110-cu13"]),
         ("--arch sm75 --cuda 11.8", ["no CUDA 11", "12 or 13"]),
     ],
 )
@@ -34,6 +34,11 @@ def test_a_cell_that_cannot_exist_is_refused(command, arguments, words):
     result = strata_build(command, *arguments.split())
     assert result.status == 2
     assert all(text in result.err for text in words), result.err
+
+
+def test_an_arch_is_not_built_for_a_platform_that_lacks_it():
+    result = strata_build("wheel", "--arch", "sm87", "--platform", "windows-x86_64")
+    assert (result.status, "sm87 exists only on linux-aarch64" in result.err) == (2, True)
 
 
 def test_the_extras_follow_the_matrix():
@@ -45,8 +50,10 @@ def test_the_extras_follow_the_matrix():
 def test_every_cell_has_its_compilers_locked():
     for cell in CELLS:
         tritons = {f"triton-{version}" for version in (CURRENT_TRITON, cell.arch.matmul_triton) if version}
-        for name in ("host", "python", f"cuda-{cell.cuda.version}", *tritons):
-            assert Component(name, cell.platform).packages
+        for name in (f"cuda-{cell.cuda.version}", *tritons):
+            assert Component(name, BUILD_PLATFORM).packages
+        for platform in cell.platforms:
+            assert Component("host", platform).packages and Component("python", platform).packages
 
 
 def test_drivers():

@@ -53,6 +53,7 @@ def test_the_json_has_the_manifests_figures(dist, command):
     manifest = json.loads(contents(wheel_of(dist, "sm80"))["strata_caches/tiny/sm80-cu12/manifest.json"])
     built = next(variant for variant in manifest["variants"] if variant["label"] == "product[T=bf16]")
     shown = kernels(document, "sm80-cu12")["product"]["variants"][0]
+    assert shown.pop("blocks") == []  # only a CUDA library has any
     assert shown == {key: built[key] for key in shown}
     assert (shown["config"], shown["tensor_cores"], shown["shared"] > 0) == ({"B": 16, "num_warps": 1}, True, True)
     old = kernels(document, "sm60-cu12")

@@ -49,23 +49,25 @@ def test_two_workers_give_the_local_bytes_also_when_one_is_killed(cold, expected
     option = ("--scheduler", scheduler.scheduler_address)
     assert cold.build(*option).compiled == 9
     assert wheels_in(cold.out) == expected
-    assert all(len(processes_of(worker)) > 1 for worker in workers), "a worker started no compiler"
+    with distributed.Client(scheduler) as client:
+        assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
     forget_triton(cold)
     for wheel in cold.out.iterdir():
         wheel.unlink()
-    # With its compiler frozen, the first worker surely dies with a job in hand.
-    (compiler,) = psutil.Process(workers[0].pid).children()
+    # With its compiler frozen, a worker surely dies with a job in hand. One of them may have run only nvcc.
+    number = max(range(2), key=lambda each: len(processes_of(workers[each])))
+    (compiler,) = psutil.Process(workers[number].pid).children()
     compiler.suspend()
     build = cold.start(*option)
-    doomed = next(state for state in scheduler.scheduler.workers.values() if state.name == "w0")
+    doomed = next(state for state in scheduler.scheduler.workers.values() if state.name == f"w{number}")
     wait_until(lambda: any(task.key.startswith("strata-run") for task in list(doomed.executing)))
-    workers[0].kill()
+    workers[number].kill()
     with contextlib.suppress(psutil.NoSuchProcess):
         compiler.resume()
     assert cold.finish(build).compiled == 8
     assert wheels_in(cold.out) == expected
-    wait_until(lambda: not processes_of(workers[0]))
+    wait_until(lambda: not processes_of(workers[number]))
 
 
 def test_a_cluster_with_no_worker_is_not_waited_for_without_end(warm, scheduler):

@@ -182,7 +182,7 @@ def test_compilers_killed_for_memory_are_explained_and_not_remembered(warm, stal
         compiler.kill()  # as the kernel does
     failures = warm.finish(build, 1).err.split("\n- ")[1:]
     assert sorted(failure.split()[0] for failure in failures) == ["fill", "product[T=fp16]"]
-    assert all("out of memory. Lower --jobs" in failure for failure in failures)
+    assert all("out of memory. Lower --jobs" in failure for failure in failures), failures
     assert warm.entries() == before
 
 

@@ -17,7 +17,7 @@ from release.repacking import change, contents, wheel_of, write_wheel
 from strata_build.compiling.tools import local_tools
 from strata_build.wheels.runtime import runtime_wheel
 from strata_kernels import __version__
-from strata_matrix import CELLS
+from strata_matrix import BUILD_PLATFORM, CELLS
 
 INSTALLERS = {
     "pip": ["pip", "install", "--isolated", "--no-cache-dir", "--disable-pip-version-check", "--no-compile"],
@@ -106,7 +106,9 @@ def test_a_damaged_wheel_is_not_hosted(dist, command, tmp_path):
 
 def test_the_runtimes_extras_are_the_matrix(release, command):
     problems = json.loads(command("check-set", release, "--json").out)["problems"]
-    missing = [f"strata-kernels-{cell}" for cell in CELLS if cell.arch.name != "sm75"]
+    missing = [
+        f"strata-kernels-{cell}" for cell in CELLS if cell.arch.name != "sm75" and BUILD_PLATFORM in cell.platforms
+    ]
     assert [problem.split()[2] for problem in problems] == missing
 
 

@@ -8,6 +8,7 @@ may hold what nvcc's shell commands could not.
 import contextlib
 import os
 import re
+import signal
 import tempfile
 import threading
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from strata_build.compiling.ptxas import read_resources
 from strata_build.compiling.triton.lowering import exposed_to
 from strata_build.execution.forking import OUT_OF_MEMORY
 from strata_build.execution.limits import MEMORY_PER_HEAVY_JOB, machine_capacity
-from strata_build.execution.processes import Children, CompileError
+from strata_build.execution.processes import Children, CompileError, why_died
 from strata_build.store import Entry, Store
 from strata_build.store.folders import toolchains_folder
 from strata_build.toolchains import Component, CudaToolchain
@@ -29,6 +30,7 @@ from strata_build.toolchains import Component, CudaToolchain
 _MISSING = re.compile(r"fatal error: (.*): No such file or directory")
 # Other failures, such as a full disk, may pass, and so are not stored.
 _ABOUT_THE_CODE = re.compile(r"[:(]\d+\)?: (?:fatal |catastrophic )?error|line \d+; (?:error|fatal)|ptxas error")
+_KILLED = re.compile(r"^Killed|: Killed|signal 9", re.MULTILINE)
 _ABOUT_THE_MACHINE = re.compile(r"No space left|[Kk]illed|signal|quota|too large|error writing|error while writing")
 
 
@@ -82,11 +84,9 @@ class LocalCompiler:
             nvcc = Nvcc(job.toolchain, work, self._store, self._children)
             status, report = self._run(job, [*arguments, job.source, "-o", "object.o"], work, nvcc)
             if status:
-                if (
-                    not _ABOUT_THE_CODE.search(report)
-                    or _ABOUT_THE_MACHINE.search(report)
-                    or OUT_OF_MEMORY.search(report)
-                ):
+                if _KILLED.search(report) or OUT_OF_MEMORY.search(report):
+                    raise CompileError(f"A compiler {why_died(signal.SIGKILL)}.\n{report.strip()[-600:]}")
+                if not _ABOUT_THE_CODE.search(report) or _ABOUT_THE_MACHINE.search(report):
                     raise CompileError(report.strip()[-600:])
                 return Entry(
                     {"error": report[-200_000:], "missing": _MISSING.findall(report), "system": [], "used": []}

@@ -32,10 +32,13 @@ class Run:
     wheels: dict[str, bytes]
 
 
-def build(project: Path | None, cell: Cell, work: Path, jobs: int, sources: Path | None = None) -> Run:
+def build(
+    project: Path | None, cell: Cell, work: Path, jobs: int, sources: Path | None = None, platform: str | None = None
+) -> Run:
     """Uses the store in `work`, and imports our packages from `sources` if that is given."""
     command = [sys.executable, "-P", "-c", _MEASURED, "wheel", *([str(project)] if project else []), "--json"]
     command += ["--arch", cell.arch.name, "--cuda", str(cell.cuda.major), "--out", str(work / "dist")]
+    command += ["--platform", platform] if platform else []
     env = os.environ | {"STRATA_BUILD_STORE": str(work / "store")} | ({"PYTHONPATH": str(sources)} if sources else {})
     start = time.perf_counter()
     done = subprocess.run([*command, "--jobs", str(jobs)], env=env, capture_output=True, text=True)

@@ -31,6 +31,10 @@ def judge(path, gpu, driver=None):
         ("sm_120", 12, 120, "12.4", "no", "sm120 needs a driver for CUDA 12.8"),
         ("sm_75", 13, 75, "12.8", "no", "the driver is too old: it was built by CUDA 13"),
         ("sm_120", 13, 120, "12.9", "no", "the driver is too old: it was built by CUDA 13"),
+        ("sm_80", 12, 87, "12.6", "no", "does not run on Tegra"),
+        ("sm_80 compute_80", 12, 87, "12.9", "jit", "compiled at load"),
+        ("sm_87", 12, 87, "12.6", "yes", "machine code for sm_87"),
+        ("sm_87", 12, 89, "12.6", "no", "is for Tegra alone"),
         ("lto_80", 12, 80, None, "unknown", "neither machine code nor PTX"),
     ],
 )
@@ -78,3 +82,22 @@ def test_a_source_file_with_no_device_code_does_not_count(samples, tmp_path):
     path.write_bytes(samples.fatbin("sm_80").read_bytes() + samples.fatbin("sm_75", source="").read_bytes())
     assert [judge(path, gpu).status for gpu in (75, 80)] == ["no", "yes"]
     assert judge(samples.fatbin("sm_75", source="__attribute__((device)) int table[4];"), 75).status == "yes"
+
+
+@pytest.mark.parametrize("mode", ["speed", "size"])
+@pytest.mark.parametrize("code", ["sm_60", "sm_75", "sm_90", "sm_120"])
+def test_a_compressed_stub_is_told_from_the_smallest_kernel(samples, code, mode):
+    def stage(source):
+        path = samples.fatbin(code, 12, f"--compress-mode={mode}", "-Xfatbin=-compress-all", source=source)
+        (fatbin,) = read_binary(path).fatbins
+        assert fatbin.images[0].compressed
+        return fatbin.stage
+
+    assert (stage(""), stage("__attribute__((global)) void k() {}")) == ("stub", "whole")
+
+
+def test_what_is_newer_than_the_tables_is_never_a_false_no(samples, tmp_path):
+    future = tmp_path / "future.ptx"
+    future.write_text(samples.ptx("sm_80").read_text().replace(".version 8.8", ".version 9.9"))
+    assert [judge(future, 90, driver).status for driver in ("580", "900", None)] == ["no", "unknown", "jit"]
+    assert judge(samples.fatbin("sm_120 compute_120"), 140, "900").status == "jit"

@@ -96,6 +96,8 @@ class Subject(NamedTuple):
             others = sum(verdict.status is worst.status for verdict in verdicts) - 1
             return worst._replace(reason=f"{worst.reason} (and {others} more like it)") if others else worst
         if not floor:
+            if self.package == Package() and any(library.binary.fatbins for library in self.libraries):
+                return Verdict(Status.UNKNOWN, "its fatbins are empty. Any kernels that it has are kept in another way")
             return self.package.without_code
         if reason := why_driver_cannot_drive(gpu, driver):
             return Verdict(Status.NO, reason)

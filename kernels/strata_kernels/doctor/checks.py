@@ -58,7 +58,8 @@ def _others_on_torch() -> list[str]:
     found = {
         each.name
         for each in importlib.metadata.distributions()
-        if any(re.match(r"torch(?![\w.-])", requirement) for requirement in each.requires or ())
+        # Not `requires`, which may raise for the empty folder that an uninstall can leave.
+        if re.search(r"^Requires-Dist: *torch(?![\w.-])", each.read_text("METADATA") or "", re.MULTILINE)
     }
     return sorted(name for name in found if name and not package_named(name).is_backend)
 

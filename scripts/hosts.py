@@ -22,9 +22,10 @@ PYTHON = LOCKED_PYTHONS[0]
 NEEDS = ["pytest", "hypothesis", "pip", "colorama", "pyelftools"]
 # Their CPU builds: the mock driver runs nothing. Windows has no official Triton.
 FRAMEWORKS = {
-    "linux-aarch64": ["torch==2.9.1", "triton==3.7.1", "numpy"],
-    "windows-x86_64": ["torch==2.11.0", "triton-windows==3.7.1.post27", "numpy"],
+    "linux-aarch64": ["torch==2.9.1", "triton==3.7.1"],
+    "windows-x86_64": ["torch==2.11.0", "triton-windows==3.7.1.post27"],
 }
+FRAMEWORKS_NEED = ["filelock", "fsspec", "jinja2", "networkx<3.7", "numpy", "setuptools", "sympy", "typing-extensions"]
 CELLS = ["sm75-cu12", "sm75-cu13", "sm60-cu12", "sm80-cu12", "sm86-cu12", "sm87-cu12", "sm90-cu12", "sm120-cu12"]
 QUICK = "asked_for or doctor_finds or every_width or own_parameters or windows_lacks or takes_cudart"
 
@@ -103,8 +104,10 @@ def run_tests(platform: Platform, kit: Path, work: Path, options: list[str], *, 
     environment = work / "an énvironment 包"
     run(*emulator, base, "-m", "venv", "--without-pip", there(environment))
     site = environment / ("Lib" if platform.is_windows else f"lib/python{PYTHON}") / "site-packages"
-    wheels = [] if quick else [*FRAMEWORKS[platform.name], *kit.glob("strata_kernels_sm*.whl")]
+    wheels = [] if quick else [*FRAMEWORKS_NEED, *kit.glob("strata_kernels_sm*.whl")]
     pip("install", platform, "--target", site, *kit.glob("strata_kernels-*.whl"), *NEEDS, *wheels)
+    if not quick:  # pip would read their requirements' markers as this machine, and fetch Linux's CUDA libraries
+        pip("install", platform, "--target", site, "--no-deps", *FRAMEWORKS[platform.name])
     python = environment / ("Scripts/python.exe" if platform.is_windows else "bin/python")
     env = {"STRATA_TEST_KIT": there(kit), "STRATA_EXPECT_PLATFORM": platform.name, "PYTHONPATH": ""}
     tests = ["tests/runtime", "-k", QUICK] if quick else ["tests/runtime", "tests/hosts"]

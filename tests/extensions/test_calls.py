@@ -30,7 +30,8 @@ def load(tmp_path):
 
 
 def test_a_stored_call_still_has_its_key(load):
-    assert load("-O3", "-DBLOCK=256").key == json.loads(STORED.read_text().splitlines()[0])["call"]
+    stored = {row["extension"]: row["call"] for row in map(json.loads, STORED.read_text().splitlines())}
+    assert load("-O3", "-DBLOCK=256").key == stored["softsign"]
 
 
 def test_only_what_changes_the_code_changes_the_key(load, tmp_path):

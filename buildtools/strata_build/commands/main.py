@@ -17,7 +17,7 @@ _GROUPS = {
 }
 COMMANDS = {name: f"{group}.{name.replace('-', '_')}" for group, names in _GROUPS.items() for name in names}
 _STATUSES = {InputError: 2, MatrixError: 2, BuildError: 1, StrataError: 1, OSError: 1, KeyboardInterrupt: INTERRUPTED}
-_BUILD_EXTRA = ("filelock", "jinja2", "jsonschema", "packaging", "psutil")
+_BUILD_NEEDS = ("elftools", "filelock", "jinja2", "jsonschema", "packaging", "psutil")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -45,7 +45,7 @@ def _run(args: argparse.Namespace) -> int:
     try:
         return int(args.run(args))
     except ModuleNotFoundError as error:
-        if error.name not in _BUILD_EXTRA:
+        if error.name not in _BUILD_NEEDS:
             raise
         raise InputError(f"strata-build needs {error.name}.", command='pip install "strata-kernels[build]"') from error
     except KeyboardInterrupt as interrupt:

@@ -6,7 +6,7 @@ import struct
 from strata_kernels.binary.contents import TORCH_LIBRARY, Binary
 from strata_kernels.binary.elf import Elf
 from strata_kernels.binary.fatbin import read_fatbins
-from strata_kernels.binary.pe import Pe
+from strata_kernels.binary.library.pe import Pe
 from strata_kernels.binary.window import FormatError
 
 _LOADED, _RELOCATABLE, _WRAPPERS = ".nv_fatbin", "__nv_relfatbin", ".nvFatBinSegment"

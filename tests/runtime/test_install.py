@@ -47,6 +47,8 @@ def environment(tmp_path, machine):
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "UV"))}
     env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
     env |= {"UV_CONFIG_FILE": str(tmp_path / "uv.toml"), "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUTF8": "1"}
+    if os.environ.get("QEMU_EXECVE"):  # pip runs `uname` if it finds one, and the emulator cannot run this machine's
+        env["PATH"] = str(root)
     (tmp_path / "uv.toml").write_text(f"no-index = true\nno-cache = true\nfind-links = ['{wheels}']\n")
 
     def install(gpus, driver, *arguments, **more):

@@ -124,6 +124,7 @@ class ServedKernel:
         # Its module may have been loaded by path in only one of the recorded run and this one.
         names = reference, *(f"{module}:{reference.partition(':')[2]}" for module in (BY_PATH, self.kernel.__module__))
         errors: list[StrataError] = []
+        unproved: list[str] = []  # why variants that match cannot serve, which says more than that others don't match
         for cache in self.active.caches:
             try:
                 selection = cache.selection(device)
@@ -133,9 +134,11 @@ class ServedKernel:
                 continue
             for entry in entries:
                 try:
-                    return cache, selection, self._variant(cache, selection, entry, bound, explain, signature)
+                    return cache, selection, self._variant(cache, selection, entry, bound, explain, signature, unproved)
                 except MissError as error:
                     errors.insert(0, error)
+        if unproved:
+            raise MissError(unproved[0])
         projects = " or ".join(cache.installed.project for cache in self.active.caches)
         raise errors[0] if errors else MissError(f"{reference} is not in {projects}. Record it, and build again.")
 
@@ -147,6 +150,7 @@ class ServedKernel:
         bound: dict[str, Any],
         explain: bool,
         signature: dict[str, Spec] | None,
+        unproved: list[str],
     ) -> Variant:
         manifest = selection.manifest
         if entry.left_out:
@@ -175,6 +179,7 @@ class ServedKernel:
                     return variant
                 reasons.append(reason)
         if reasons:
+            unproved += reasons
             raise MissError(reasons[0])
         # None can run, and this says why.
         return choose_variant(manifest, call, lambda variant: cache.why_not(selection, variant), matching)

@@ -25,7 +25,17 @@ FRAMEWORKS = {
     "linux-aarch64": ["torch==2.9.1", "triton==3.7.1"],
     "windows-x86_64": ["torch==2.11.0", "triton-windows==3.7.1.post27"],
 }
-FRAMEWORKS_NEED = ["filelock", "fsspec", "jinja2", "networkx<3.7", "numpy", "setuptools", "sympy", "typing-extensions"]
+# numpy 2 calls functions that Wine lacks.
+FRAMEWORKS_NEED = [
+    "filelock",
+    "fsspec",
+    "jinja2",
+    "networkx<3.7",
+    "numpy<2",
+    "setuptools",
+    "sympy",
+    "typing-extensions",
+]
 CELLS = ["sm75-cu12", "sm75-cu13", "sm60-cu12", "sm80-cu12", "sm86-cu12", "sm87-cu12", "sm90-cu12", "sm120-cu12"]
 QUICK = "asked_for or doctor_finds or every_width or own_parameters or windows_lacks or takes_cudart"
 

@@ -51,7 +51,8 @@ def run_front_end(
     from triton._C.libtriton import ir
     from triton.compiler.compiler import make_backend
 
-    values = {name: stand_in(spec, (real or {}).get(name, MISSING)) for name, spec in signature.items()}
+    is_gluon, given = getattr(kernel, "is_gluon", bool)(), real or {}
+    values = {name: stand_in(spec, given.get(name, MISSING), is_gluon=is_gluon) for name, spec in signature.items()}
     if hasattr(kernel, TYPED_BY_CALLER):
         kernel = copy.copy(kernel)
         kernel.params = [copy.copy(param) for param in kernel.params]
@@ -73,7 +74,7 @@ def run_front_end(
         module = source.make_ir(*arguments[-(source.make_ir.__code__.co_argcount - 1) :])
         text = module.str_nodebug() if hasattr(module, "str_nodebug") else _without_locations(str(module))
     digest = hashlib.sha256(_number_helpers(text, noinline=True).encode()).hexdigest()
-    return FrontEndIr(_number_helpers(text, noinline=False), digest, getattr(kernel, "is_gluon", bool)(), typed)
+    return FrontEndIr(_number_helpers(text, noinline=False), digest, is_gluon, typed)
 
 
 def import_what_it_needs() -> None:

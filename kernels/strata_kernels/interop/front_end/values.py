@@ -52,14 +52,15 @@ class _Pointer:
         return self._address
 
 
-def stand_in(spec: Spec, real: Any = MISSING) -> Any:
+def stand_in(spec: Spec, real: Any = MISSING, *, is_gluon: bool = False) -> Any:
     """An argument that Triton specialises as far as `spec` says and no further.
 
     With the `real` argument, its own classes and functions are used: after a reload, their names lead elsewhere.
     """
     match spec:
         case list():
-            return tuple(map(stand_in, spec, [MISSING] * len(spec) if real is MISSING else real))
+            pairs = zip(spec, [MISSING] * len(spec) if real is MISSING else real, strict=False)
+            return tuple(stand_in(*pair, is_gluon=is_gluon) for pair in pairs)
         case {"namedtuple": reference, "items": items}:
             return (resolve(reference) if real is MISSING else real)._make(stand_in(items, real))
         case {"const": encoded}:
@@ -69,10 +70,10 @@ def stand_in(spec: Spec, real: Any = MISSING) -> Any:
                 else real
             )
         case {"descriptor": text, "layout": layout}:
-            return _descriptor("triton.experimental.gluon.nvidia.hopper", text, layout=decode_constant(layout))
+            return _descriptor(text, is_gluon=True, layout=decode_constant(layout))
     kind, _, hint = str(spec).partition(":")
     if kind.startswith("tensordesc"):
-        return _descriptor("triton.tools.tensor_descriptor", kind)
+        return _descriptor(kind, is_gluon=is_gluon)
     if kind[0] == "*":
         return _Pointer(kind[1:], bool(hint))
     if kind in ("none", "null"):
@@ -82,9 +83,21 @@ def stand_in(spec: Spec, real: Any = MISSING) -> Any:
     return 1 if hint == "1" else _MAGNITUDES.get(kind, 0) + (16 if hint else 3)
 
 
-def _descriptor(module: str, text: str, **more: Any) -> Any:
+def declared_descriptor(text: str, *, is_gluon: bool) -> tuple[Any, dict[str, Any]]:
+    """Triton's class for a `tensordesc<...>`, and the fields that the text decides. Gluon's has its default layout."""
     element, *sizes = re.findall(r"\w+", text)[1:]
-    kind, block = importlib.import_module(module).TensorDescriptor, list(map(int, sizes))
+    block = list(map(int, sizes))
+    if not is_gluon:
+        return importlib.import_module("triton.tools.tensor_descriptor").TensorDescriptor, {"block_shape": block}
+    language = importlib.import_module("triton.experimental.gluon.language")
+    dtype = importlib.import_module("triton.language").str_to_ty(element, None)
+    fields = {"block_shape": block, "layout": language.NVMMASharedLayout.get_default_for(block, dtype)}
+    return importlib.import_module("triton.experimental.gluon.nvidia.hopper").TensorDescriptor, fields
+
+
+def _descriptor(text: str, *, is_gluon: bool, **given: Any) -> Any:
+    kind, fields = declared_descriptor(text, is_gluon=is_gluon)
     descriptor = kind.__new__(kind)  # its checks are about a real tensor
-    vars(descriptor).update(base=_Pointer(element, True), block_shape=block, shape=block, strides=block, **more)
+    base, block = _Pointer(re.findall(r"\w+", text)[1], True), fields["block_shape"]
+    vars(descriptor).update(fields | given, base=base, shape=block, strides=block)
     return descriptor

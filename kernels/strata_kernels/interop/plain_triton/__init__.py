@@ -16,6 +16,7 @@ from strata_kernels.format.entries import APART, OPTIONS
 from strata_kernels.format.signature import FLOATS, INTEGERS, MISSING, Spec
 from strata_kernels.interop.capture import packs_rest
 from strata_kernels.interop.device_queries import on_device, truthfully
+from strata_kernels.interop.front_end.values import declared_descriptor
 from strata_kernels.interop.launches import own_run
 from strata_kernels.interop.plain_triton.arithmetic import Arithmetic, read_arithmetic
 from strata_kernels.runtime.driver import Device
@@ -87,9 +88,11 @@ class PlainKernel:
         contextvars.copy_context().run(run)
 
     def _run(self, grid: Any, values: dict[str, Any], *, warmup: bool) -> Any:
-        twin = self._twin
+        twin, is_gluon = self._twin, self._twin.is_gluon()
         named = {
-            name: _as_declared(self._declared.get(name), value) for name, value in values.items() if name[0] != APART
+            name: _as_declared(self._declared.get(name), value, is_gluon)
+            for name, value in values.items()
+            if name[0] != APART
         }
         # A parameter with an option's name sets that option only if it is passed by keyword, so it goes as it came.
         count = 0
@@ -164,18 +167,17 @@ def _compiles_in_a_child(arguments: Sequence[Any]) -> bool:
         os._exit(1)
 
 
-def _as_declared(spec: Spec | None, value: Any) -> Any:
+def _as_declared(spec: Spec | None, value: Any, is_gluon: bool) -> Any:
     """`cache.kernel` takes an int for a float, and a descriptor that leaves its block shape to the config."""
     if isinstance(spec, list):
-        return tuple(map(_as_declared, spec, value))
+        return tuple(map(_as_declared, spec, value, [is_gluon] * len(spec)))
     if spec == "none":
         return None  # torch.compile passes a placeholder
     if not isinstance(spec, str):
         return value
     if spec.startswith("tensordesc") and not value.block_shape:
-        block = [int(size) for size in spec.partition("[")[2].rstrip("]>").split(",")]
-        kind = importlib.import_module("triton.tools.tensor_descriptor").TensorDescriptor
-        return kind(value.base, list(value.shape), list(value.strides), block, value.padding)
+        kind, fields = declared_descriptor(spec, is_gluon=is_gluon)
+        return kind(value.base, list(value.shape), list(value.strides), padding=value.padding, **fields)
     return float(value) if spec in FLOATS else value
 
 

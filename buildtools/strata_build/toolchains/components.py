@@ -78,7 +78,7 @@ class Component:
             try:
                 lock.acquire(blocking=False)
             except Timeout:
-                print(f"Waiting for another job to install {self.name}", file=sys.stderr)
+                sys.stderr.write(f"Waiting for another job to install {self.name}\n")  # whole, among threads
                 lock.acquire()
             try:
                 if not _is_complete(prefix):

@@ -15,114 +15,14 @@ import json
 import statistics
 import sys
 import warnings
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import torch.nn.functional as F
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from op_cases import CASES, Case, Function, randn
 
 import strata_kernels
-from strata_kernels import ops
-from strata_kernels.ops._nvfp4_linear import reference as nvfp4
-from strata_kernels.ops._quant_matvec import reference as quant
 from strata_kernels.ops._timing import gpu_seconds
-
-Function = Callable[..., torch.Tensor]
-BACKENDS = {
-    "cuDNN": SDPBackend.CUDNN_ATTENTION,
-    "flash": SDPBackend.FLASH_ATTENTION,
-    "memory-efficient": SDPBackend.EFFICIENT_ATTENTION,
-}
-
-
-class Case(NamedTuple):
-    name: str
-    inputs: tuple[torch.Tensor, ...]
-    ours: Function
-    peers: dict[str, Function]
-    flops: float = 0  # 0 for a memory-bound case
-    peer_inputs: tuple[torch.Tensor, ...] | None = None
-
-
-def randn(*shape: int, dtype: torch.dtype = torch.float16) -> torch.Tensor:
-    return torch.randn(shape, dtype=dtype, device="cuda")
-
-
-def sdpa(backend: SDPBackend, causal: bool, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-    with sdpa_kernel(backend):
-        return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=q.shape[1] != k.shape[1])
-
-
-def attention_case(
-    batch: int, heads: int, kv_heads: int, queries: int, keys: int, dim: int, causal: bool, dtype: torch.dtype
-) -> Case:
-    inputs = tuple(randn(batch, *shape, dim, dtype=dtype) for shape in ((heads, queries), *[(kv_heads, keys)] * 2))
-    kind = "decode" if queries == 1 else "causal" if causal else "full"
-    name = f"{kind} {batch} x {heads}/{kv_heads} x {keys} x {dim}" + " bf16" * (dtype == torch.bfloat16)
-    peers: dict[str, Function] = {key: functools.partial(sdpa, backend, causal) for key, backend in BACKENDS.items()}
-    flops = 0 if queries == 1 else 4 * batch * heads * queries * keys * dim / (1 + causal)
-    return Case(name, inputs, functools.partial(ops.attention, causal=causal), peers, flops)
-
-
-def attention_cases() -> Iterator[Case]:
-    yield attention_case(1, 16, 16, 2048, 2048, 128, True, torch.float16)
-    yield attention_case(1, 16, 16, 2048, 2048, 128, True, torch.bfloat16)
-    yield attention_case(1, 16, 16, 2048, 2048, 64, True, torch.float16)
-    yield attention_case(1, 16, 16, 2048, 2048, 256, True, torch.float16)
-    yield attention_case(2, 32, 8, 4096, 4096, 128, True, torch.float16)
-    yield attention_case(2, 16, 16, 4096, 4096, 128, False, torch.float16)
-    yield attention_case(1, 32, 8, 1, 32768, 128, False, torch.float16)
-    yield attention_case(16, 32, 8, 1, 4096, 128, False, torch.float16)
-
-
-def linear_cases() -> Iterator[Case]:
-    for rows, columns, dtype in (
-        (4096, 4096, torch.float16),
-        (4096, 4096, torch.bfloat16),
-        (128, 4096, torch.float16),
-        (1, 4096, torch.float16),
-        (1, 14336, torch.float16),
-    ):
-        name = f"{rows} x {columns} x 4096" + " bf16" * (dtype == torch.bfloat16)
-        inputs = randn(rows, 4096, dtype=dtype), randn(columns, 4096, dtype=dtype)
-        yield Case(name, inputs, ops.linear, {"cuBLAS": F.linear}, 2 * rows * columns * 4096 * (rows > 1))
-
-
-def rms_norm_cases() -> Iterator[Case]:
-    for rows, columns in ((16384, 4096), (8192, 8192), (32768, 2048), (524288, 128)):
-        inputs = randn(rows, columns), randn(columns)
-        peers: dict[str, Function] = {"torch": lambda x, weight: F.rms_norm(x, weight.shape, weight)}
-        yield Case(f"{rows} x {columns}", inputs, lambda x, weight: ops.rms_norm(x, weight.shape, weight), peers)
-
-
-def quant_matvec_cases() -> Iterator[Case]:
-    for quant_type in ("Q8_0", "Q4_K"):
-        for tokens, rows, columns in ((1, 4096, 4096), (1, 14336, 4096), (1, 28672, 8192), (8, 14336, 4096)):
-            x, weight = randn(tokens, columns), quant.random_weight(1024, columns, quant_type).cuda()
-            dense = quant.dequantize(weight, quant_type).half().repeat(rows // 1024, 1)
-            ours = functools.partial(ops.quant_matvec, quant_type=quant_type)
-            name = f"{quant_type} {tokens} x {rows} x {columns}"
-            yield Case(name, (x, weight.repeat(rows // 1024, 1)), ours, {"cuBLAS fp16": F.linear}, 0, (x, dense))
-
-
-def nvfp4_linear_cases() -> Iterator[Case]:
-    for rows, columns in ((1, 14336), (4096, 4096)):
-        x, (codes, scales) = randn(rows, 4096), (part.cuda() for part in nvfp4.random_weight(columns, 4096))
-        dense = (nvfp4.dequantize(codes, scales) / 1024).half()
-        ours = functools.partial(ops.nvfp4_linear, tensor_scale=1 / 1024)
-        flops = 2 * rows * columns * 4096 * (rows > 1)
-        yield Case(f"{rows} x {columns} x 4096", (x, codes, scales), ours, {"cuBLAS fp16": F.linear}, flops, (x, dense))
-
-
-CASES = {
-    "attention": attention_cases,
-    "linear": linear_cases,
-    "rms_norm": rms_norm_cases,
-    "quant_matvec": quant_matvec_cases,
-    "nvfp4_linear": nvfp4_linear_cases,
-}
 
 
 def seconds(function: Function, inputs: tuple[torch.Tensor, ...]) -> float:
@@ -153,7 +53,8 @@ def measure(op: str, case: Case, bandwidth: float) -> dict[str, Any]:
                 theirs = peer(*(case.peer_inputs or case.inputs))
         except RuntimeError:  # this backend lacks the case or the GPU
             continue
-        if not (difference := (result.float() - theirs.float()).norm() / theirs.float().norm()) < 0.02:
+        difference = (result.float() - theirs.float()).norm() / theirs.float().norm()
+        if case.is_like_peers and not difference < 0.02:
             sys.exit(f"{op} {case.name} differs from {name} by {difference:.1e}, so its time would mean nothing.")
         runners[name] = peer, case.peer_inputs or case.inputs
     rounds = [{name: seconds(*runner) for name, runner in runners.items()} for _ in range(3)]
@@ -172,7 +73,7 @@ def show(row: dict[str, Any]) -> str:
     (_, ours), *peers = row["microseconds"].items()
     rate = f"{row['tflops']:.0f} TFLOP/s" if row["tflops"] else f"{row['of_copy']:.0%} of memory bandwidth"
     beside = ", ".join(f"{name} {time:.1f} ({ours / time:.2f}x)" for name, time in peers)
-    return f"{row['op']:13}{row['case']:37}{ours:8.1f} us {rate:>13}  {beside}"
+    return f"{row['op']:16}{row['case']:46}{ours:8.1f} us {rate:>13}  {beside}"
 
 
 def main() -> None:
@@ -181,6 +82,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args()
 
+    torch.backends.cudnn.benchmark = True  # so that cuDNN tries its algorithms, and takes the fastest
     selection, bandwidth = strata_kernels.load("strata-kernels").selection(), copy_bandwidth()
     level = selection.level + " (a proxy)" * selection.replayed
     print(f"{selection.cell}, {level}, on {selection.device}; torch {torch.__version__}")

@@ -1,6 +1,6 @@
 """Runs Hugging Face transformers' Llama with strata-kernels' attention, linear and norm in place of torch's.
 
-    python examples/llama/llama.py                                       a small model with seeded random weights
+    python examples/llama/llama.py                                       a small seeded model, on a padded batch
     python examples/llama/llama.py HuggingFaceTB/SmolLM2-135M-Instruct   any Llama checkpoint, by name or folder
 
 It decodes greedily with the stock model, feeds the same tokens to the converted one, and compares their logits at each
@@ -13,12 +13,11 @@ from typing import Any
 
 import torch
 from transformers import AttentionInterface, AutoTokenizer, LlamaConfig, LlamaForCausalLM
-from transformers.masking_utils import AttentionMaskInterface
+from transformers.masking_utils import AttentionMaskInterface, causal_mask_function
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 from strata_kernels import ops
 
-HEAD_DIMS = (64, 128, 256)
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -33,25 +32,35 @@ class RMSNorm(LlamaRMSNorm):
 
 
 def attention(
-    module: torch.nn.Module, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: None, scaling: float, **_: Any
+    module: torch.nn.Module,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    padding: torch.Tensor | None,
+    scaling: float,
+    **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    dim = q.shape[-1]
-    # Zeros change no score, so a head dim such as 96 runs as the next one that is built.
-    if padding := next((built - dim for built in HEAD_DIMS if built >= dim), 0):
-        q, k, v = (torch.nn.functional.pad(tensor, (0, padding)) for tensor in (q, k, v))
     # The mask is aligned bottom-right, so the same call serves the prompt and each token after it.
-    return ops.attention(q, k, v, causal=True, scale=scaling)[..., :dim].transpose(1, 2), None
+    return ops.attention(q, k, v, causal=True, scale=scaling, left_padding=padding).transpose(1, 2), None
 
 
-def refuse_padding(attention_mask: torch.Tensor | None = None, **_: Any) -> None:
-    if attention_mask is not None and not attention_mask.all():
-        raise ValueError("ops.attention takes no padding mask. Batch prompts of equal length, or run them one by one.")
+def left_padding(
+    q_length: int, kv_length: int, q_offset: int, mask_function: Any, attention_mask: torch.Tensor | None, **_: Any
+) -> torch.Tensor | None:
+    """What transformers passes to `attention` in place of a mask."""
+    if mask_function is not causal_mask_function or q_offset + q_length != kv_length:
+        raise ValueError("This example takes a plain causal mask, and the default cache that grows.")
+    if attention_mask is None or attention_mask.all():
+        return None
+    if attention_mask.shape[1] != kv_length or (attention_mask[:, :-1] > attention_mask[:, 1:]).any():
+        raise ValueError('The mask must cover every key, with padding on the left only. Set padding_side="left".')
+    return (~attention_mask).sum(1, dtype=torch.int32)
 
 
 def convert(model: LlamaForCausalLM) -> None:
-    """Switch a model to our ops, in place. Its weights stay as they are. Use it with the default, growing cache."""
+    """Switch a model to our ops, in place. Its weights stay as they are."""
     AttentionInterface.register("strata", attention)
-    AttentionMaskInterface.register("strata", refuse_padding)
+    AttentionMaskInterface.register("strata", left_padding)
     model.set_attn_implementation("strata")
     for module in model.modules():
         module.__class__ = {torch.nn.Linear: Linear, LlamaRMSNorm: RMSNorm}.get(type(module), type(module))
@@ -59,21 +68,26 @@ def convert(model: LlamaForCausalLM) -> None:
 
 def seeded_model() -> LlamaForCausalLM:
     torch.manual_seed(0)
-    sizes = {"hidden_size": 512, "intermediate_size": 1376, "vocab_size": 1001, "num_hidden_layers": 4}
+    sizes = {"hidden_size": 640, "intermediate_size": 1376, "vocab_size": 1001, "num_hidden_layers": 4}
     # Wider than the default, so that attention is far from uniform and a wrong mask would show.
     return LlamaForCausalLM(LlamaConfig(**sizes, num_attention_heads=8, num_key_value_heads=2, initializer_range=0.04))
 
 
 @torch.inference_mode()
 def decode(
-    model: LlamaForCausalLM, prompt: torch.Tensor, steps: int, forced: list[torch.Tensor] | None = None
+    model: LlamaForCausalLM,
+    prompt: torch.Tensor,
+    mask: torch.Tensor,
+    steps: int,
+    forced: list[torch.Tensor] | None = None,
 ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
     """The logits of the prompt and of each step after it, and the tokens chosen: the likeliest, or those `forced`."""
-    output = model(prompt, use_cache=True)
-    logits, tokens = [output.logits.float()], []
+    output = model(prompt, mask, use_cache=True)
+    logits, tokens = [output.logits[mask].float()], []
     for step in range(steps):
-        tokens.append(forced[step] if forced else logits[-1][:, -1:].argmax(-1))
-        output = model(tokens[-1], past_key_values=output.past_key_values, use_cache=True)
+        tokens.append(forced[step] if forced else output.logits[:, -1:].argmax(-1))
+        mask = torch.nn.functional.pad(mask, (0, 1), value=True)
+        output = model(tokens[-1], mask, past_key_values=output.past_key_values, use_cache=True)
         logits.append(output.logits.float())
     return logits, tokens
 
@@ -95,21 +109,24 @@ def main() -> int:
         model = LlamaForCausalLM.from_pretrained(args.checkpoint, dtype=dtype)
         tokenizer = AutoTokenizer.from_pretrained(args.checkpoint)
         prompt = tokenizer(args.prompt, return_tensors="pt").input_ids
+        padding = [0]
     else:
         model = seeded_model().to(dtype)
-        prompt = torch.randint(model.config.vocab_size, (2, 301))
-    model, prompt = model.cuda().eval(), prompt.cuda()
+        prompt = torch.randint(model.config.vocab_size, (3, 301))
+        padding = [0, 37, 290]
+    mask = torch.arange(prompt.shape[1]) >= torch.tensor(padding)[:, None]
+    model, prompt, mask = model.cuda().eval(), prompt.cuda(), mask.cuda()
 
-    stock, tokens = decode(model, prompt, args.steps)
+    stock, tokens = decode(model, prompt, mask, args.steps)
     convert(model)
-    ours, _ = decode(model, prompt, args.steps, tokens)
+    ours, _ = decode(model, prompt, mask, args.steps, tokens)
 
     errors = torch.stack([(mine - theirs).norm() / theirs.norm() for mine, theirs in zip(ours, stock, strict=True)])
     # Both models round at every layer, in different places.
     limit = 10 * torch.finfo(dtype).eps
     print(f"Relative difference of the logits: prefill {errors[0]:.1e}, decode {errors[1:].max():.1e} at worst.")
     if tokenizer:
-        _, generated = decode(model, prompt, args.steps)
+        _, generated = decode(model, prompt, mask, args.steps)
         print(args.prompt + tokenizer.decode(torch.cat(generated, 1)[0]))
     agree = bool(errors.max() <= limit)
     print(f"They {'agree' if agree else 'DISAGREE'}: the limit for {args.dtype} is {limit:.1e}.")

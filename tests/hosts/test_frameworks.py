@@ -42,4 +42,5 @@ def test_every_op_launches_its_kernel_and_check_notices_that_nothing_ran(machine
     report = json.loads(done.stdout or pytest.fail(done.stderr))
     assert (report["cell"], report["platform"], report["passed"]) == ("sm75-cu12", this_platform(), False)
     names = " ".join(call.name for call in machine.calls("launch"))
-    assert [op for op in ("rms_norm", "linear", "attention", "quant_matvec", "nvfp4_linear") if op not in names] == []
+    kernels = "rms_norm linear attention quant_matvec nvfp4_linear int8_linear dequantize normalize conv2d"
+    assert [kernel for kernel in kernels.split() if kernel not in names] == []

@@ -13,7 +13,7 @@ pytest.register_assert_rewrite("comparing")
 import evidence  # noqa: E402
 import machines  # noqa: E402
 
-from strata_kernels.ops import _wheel  # noqa: E402
+from strata_kernels.ops import _repeating, _wheel  # noqa: E402
 
 MACHINE = pytest.StashKey[machines.Machine]()
 LEDGER = pytest.StashKey[evidence.Ledger]()
@@ -60,6 +60,14 @@ def dtype(request):
     return request.param
 
 
+def _poisoning(allocate):
+    def poisoned(*args, **kwargs):
+        tensor = allocate(*args, **kwargs)
+        return tensor.fill_(torch.nan if tensor.is_floating_point() else torch.iinfo(tensor.dtype).max)
+
+    return poisoned
+
+
 @pytest.fixture
 def device(request, monkeypatch):
     """Where tensors go. It skips what this machine cannot run, draws a new seed, and poisons what the ops allocate."""
@@ -67,14 +75,10 @@ def device(request, monkeypatch):
     if reason := machine.why_not(*evidence.subject(request.node), request.node.get_closest_marker("gpu")):
         pytest.skip(reason)
     print(f"torch.manual_seed({torch.seed()})")
-    new_empty = torch.Tensor.new_empty
-
-    def poisoned(*args, **kwargs):
-        tensor = new_empty(*args, **kwargs)
-        return tensor.fill_(torch.nan if tensor.is_floating_point() else 255)
-
+    _repeating.RECIPES.clear()  # so that the ledger sees this test's launches
     if "torch_conventions" not in request.node.nodeid:
-        monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+        for name in ("new_empty", "new_empty_strided"):
+            monkeypatch.setattr(torch.Tensor, name, _poisoning(getattr(torch.Tensor, name)))
     return machine.device
 
 

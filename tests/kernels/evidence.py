@@ -3,7 +3,9 @@
 import pytest
 import torch
 
-OPS = ("attention", "linear", "nvfp4_linear", "quant_matvec", "rms_norm")
+from strata_kernels import ops
+
+OPS = tuple(name for name in ops.__all__ if not name.endswith("_workspace_size"))
 TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -60,7 +62,7 @@ class Ledger:
         rows += [(op, *(self.level((op, dtype), (op, None)) for dtype in TYPES.values())) for op in OPS]
         built = len(self.machine.manifest.variants())
         note = f"{len(self.variants)} of {built} variants matched their reference; {self.machine.reason}."
-        return "\n".join(["", note, *("".join(f"{cell:15}" for cell in row).rstrip() for row in rows)])
+        return "\n".join(["", note, *("".join(f"{cell:17}" for cell in row).rstrip() for row in rows)])
 
 
 class RecordingCache:
@@ -79,12 +81,22 @@ class RecordingCache:
 class _RecordingKernel:
     def __init__(self, kernel, ledger):
         self._kernel, self._ledger = kernel, ledger
-        self.select, self.occupancy = kernel.select, kernel.occupancy
+
+    def __getattr__(self, name):
+        return getattr(self._kernel, name)
 
     def __getitem__(self, grid):
         def launch(*args, **kwargs):
-            variant = self.select(*args, **kwargs)
-            self._ledger.launched.add((variant.kernel, (variant.label, variant.general)))
+            self._note(args, kwargs)
             self._kernel[grid](*args, **kwargs)
 
         return launch
+
+    def look_up(self, args, kwargs):
+        """A rehearsal asks this, and its recipe launches what it finds."""
+        self._note(args, kwargs)
+        return self._kernel.look_up(args, kwargs)
+
+    def _note(self, args, kwargs):
+        variant = self.select(*args, **kwargs)
+        self._ledger.launched.add((variant.kernel, (variant.label, variant.general)))

@@ -24,13 +24,13 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 
 def _narrow(builder, source, target):
-    """The interpreter truncates fp32 to bf16, where compiled code rounds to nearest even."""
+    """The interpreter truncates fp32 to bf16, and takes an integer for its bits. Compiled code rounds both."""
     if target.scalar != tl.bfloat16:
         return builder.cast_impl(source, target)
     return TensorHandle(torch.tensor(source.data).bfloat16().view(torch.uint16).numpy(), tl.bfloat16)
 
 
-InterpreterBuilder.create_fp_trunc = _narrow
+InterpreterBuilder.create_fp_trunc = InterpreterBuilder.create_si_to_fp = _narrow
 
 
 class InterpretedCache:

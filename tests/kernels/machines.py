@@ -27,9 +27,10 @@ class Machine(NamedTuple):
             return None
         if gpu_mark:
             return f"needs a GPU: {gpu_mark.args[0]}"
-        if op == "quant_matvec":
+        if op in ("dequantize", "quant_linear", "quant_matvec"):
             return "needs a GPU: CUDA code cannot be interpreted"
-        if dtype == torch.bfloat16 and any(v.config.get("DOT") == "native" for v in self.manifest.variants(op or "")):
+        variants = self.manifest.variants((op or "").removeprefix("paged_"))
+        if dtype == torch.bfloat16 and (op == "conv2d" or any(v.config.get("DOT") == "native" for v in variants)):
             return "needs a GPU: Triton's interpreter gets a bf16 product wrong"
         return None
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from comparing import assert_matches, misaligned, padded, strided
 
-from strata_kernels import UnsupportedError, ops
+from strata_kernels import ops
 from strata_kernels.ops._attention import reference
 
 pytestmark = pytest.mark.op("attention")
@@ -15,9 +15,12 @@ each_kernel = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def qkv(randn, manifest, request):
-    if TMA in request.node.callspec.params.values() and not manifest.variants("attention_tma"):
-        pytest.skip(f"the TMA kernel is not built for {manifest.cell.arch}")
+def qkv(randn, device, manifest, request):
+    if TMA in request.node.callspec.params.values():
+        if not manifest.variants("attention_tma"):
+            pytest.skip(f"the TMA kernel is not built for {manifest.cell.arch}")
+        if device.type == "cpu":
+            pytest.skip("needs a GPU: Gluon cannot be interpreted")
 
     def make(queries, keys, dim=64, heads=1, kv_heads=1, batch=1):
         return randn(batch, heads, queries, dim), randn(batch, kv_heads, keys, dim), randn(batch, kv_heads, keys, dim)
@@ -42,7 +45,7 @@ def test_prefill(qkv, dim, causal):
 
 @pytest.mark.parametrize("dim", [64, 128, 256])
 @pytest.mark.parametrize("config", [TMA], ids=["tma"])
-def test_prefill_through_the_copy_engine(qkv, config, dim):
+def test_prefill_through_tma(qkv, config, dim):
     q, k, v = qkv(35, 170, dim, heads=4, kv_heads=2, batch=2)
     k[:, :, 150:] = v[:, :, 150:] = math.nan
     check(q, padded(k)[:, :, :150], v[:, :, :150], config, causal=True)
@@ -81,7 +84,7 @@ def test_the_sizes_of_models(qkv, dim, causal, batch, heads, kv_heads, queries, 
 @pytest.mark.parametrize("dim", [64, 128, 256])
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("config", [TMA], ids=["tma"])
-def test_many_tiles_through_the_copy_engine(qkv, config, dim, causal):
+def test_many_tiles_through_tma(qkv, config, dim, causal):
     check(*qkv(1500, 2001, dim, heads=12, kv_heads=4, batch=2), config, causal=causal)
 
 
@@ -157,6 +160,73 @@ def test_empty(qkv, empty):
     assert (out.shape, lse.shape) == (q.shape, q.shape[:3])
 
 
-def test_prefill_at_head_dim_512_is_refused_with_the_manifests_reason(qkv, manifest):
-    with pytest.raises(UnsupportedError, match=f"HEAD_DIM=512.*not built for {manifest.cell.arch}.*at most 16 queries"):
-        ops.attention(*qkv(17, 32, 512))
+@each_kernel
+@pytest.mark.parametrize("dim", [16, 80, 208])
+def test_head_dims_between_those_that_are_built(qkv, config, queries, dim):
+    check(*map(padded, qkv(queries, 70, dim)), config, causal=True)
+
+
+@pytest.mark.parametrize("dim", [320, 512])
+def test_prefill_at_the_head_dim_of_an_image_decoder(qkv, dim):
+    check(*qkv(35, 45, dim), PREFILL)
+
+
+@pytest.mark.gpu("too large")
+def test_an_image_decoders_attention_beyond_fp16(qkv, dtype):
+    q, k, v = qkv(4099, 4099, 512)
+    factor = 1e6 if dtype == torch.bfloat16 else 1
+    check(q * factor, k / factor, v * factor)
+
+
+def numbers(like, *values):
+    return torch.tensor(values, dtype=torch.int32, device=like.device)
+
+
+def check_ragged(q, k, v, spans, config=None, **options):
+    for sequence, (first, end) in enumerate(spans):
+        for tensor in (k, v):
+            tensor[sequence, :, :first] = tensor[sequence, :, end:] = math.nan
+    firsts, ends = numbers(q, *spans).T
+    return check(q, k, v, config, left_padding=firsts, key_lengths=ends, **options)
+
+
+@pytest.mark.parametrize(("config", "queries"), [(PREFILL, 40), (DECODE, 2)], ids=["prefill", "decode"])
+@pytest.mark.parametrize(
+    "options", [{}, {"causal": True}, {"causal": True, "window": 9}], ids=["all", "causal", "window"]
+)
+def test_each_sequence_has_its_own_keys(qkv, config, queries, options):
+    check_ragged(*qkv(queries, 70, batch=3), [(3, 69), (41, 60), (7, 7)], config, **options)
+
+
+def test_a_window_wider_than_a_tile(qkv):
+    check(*qkv(20, 400), PREFILL, causal=True, window=301)
+
+
+@pytest.mark.gpu("too large")
+@pytest.mark.parametrize("dim", [64, 96, 256, 512])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 5003), (7, 900), (1111, 1301)])
+@pytest.mark.parametrize("window", [None, 1, 555])
+def test_random_padded_batches(qkv, dim, queries, keys, window):
+    spans = [(0, keys), *torch.randint(keys + 1, (3, 2)).sort().values.tolist()]
+    check_ragged(*qkv(queries, keys, dim, heads=6, kv_heads=2, batch=4), spans, causal=True, window=window)
+
+
+def test_the_reference_with_padding_and_a_window_is_torchs_attention_on_each_sequence():
+    q, k, v = torch.randn(2, 2, 3, 8).double(), torch.randn(2, 2, 9, 8).double(), torch.randn(2, 2, 9, 8).double()
+    got, _ = reference.attention(
+        q, k, v, causal=True, left_padding=numbers(q, 0, 2), key_lengths=numbers(q, 9, 6), window=3
+    )
+    mask = torch.tensor([[1, 1, 0, 0], [1, 1, 1, 0], [0, 1, 1, 1]]).bool()
+    theirs = torch.nn.functional.scaled_dot_product_attention(q[1], k[1, :, 2:6], v[1, :, 2:6], mask)
+    torch.testing.assert_close(got[1], theirs)
+
+
+@pytest.mark.parametrize(
+    ("config", "queries", "keys"), [(PREFILL, 20, 30), (DECODE, 1, 270)], ids=["prefill", "decode"]
+)
+def test_a_length_out_of_range_gives_nan_for_that_sequence(qkv, config, queries, keys):
+    q, k, v = qkv(queries, keys, batch=4)
+    spans = {"left_padding": numbers(q, 0, -1, 9, 0), "key_lengths": numbers(q, keys + 1, 5, 8, 5)}
+    for result in ops.attention(q, k, v, **spans, return_lse=True, config=config):
+        assert result[:3].isnan().all()
+        assert result[3].isfinite().all()

@@ -5,7 +5,10 @@ import torch
 from comparing import assert_matches
 
 from strata_kernels import ops
-from strata_kernels.ops._attention.reference import attention
+from strata_kernels.ops._attention.reference import attention, paged_attention
+from strata_kernels.ops._conv2d.reference import conv2d
+from strata_kernels.ops._group_norm.reference import group_norm
+from strata_kernels.ops._int8_linear import reference as int8
 from strata_kernels.ops._linear.reference import linear
 from strata_kernels.ops._nvfp4_linear import reference as nvfp4
 from strata_kernels.ops._quant_matvec import reference as quant
@@ -73,3 +76,31 @@ def test_attention_along_a_huge_cache(huge, randn):
     q, k, v = randn(1, 2, 1, 128), *cache[None, :, :, -2:].permute(2, 0, 3, 1, 4)
     k[:, :, -1] = q[:, :, 0]  # the last key outweighs the rest
     assert_matches(ops.attention(q, k, v), attention(q, k, v)[0], noise=0.03)
+
+
+@pytest.mark.op("paged_attention")
+def test_paged_attention_at_the_end_of_a_huge_cache(huge, randn, device):
+    cache, q = huge(16, 2, 128), randn(1, 2, 1, 128)
+    table = torch.tensor([[len(cache) - 1, 0, len(cache) - 3]], dtype=torch.int32, device=device)
+    tensors = q, cache, cache, table, table.new_tensor([45])
+    assert_matches(ops.paged_attention(*tensors), paged_attention(*tensors)[0], noise=0.03)
+
+
+@pytest.mark.op("int8_linear")
+def test_int8_linear(huge, device):
+    x, weight = huge(1024), [tensor.to(device) for tensor in int8.random_weight(64, 1024)]
+    assert_matches(ops.int8_linear(x, *weight)[ENDS], int8.int8_linear(x[ENDS], *weight))
+
+
+@pytest.mark.op("conv2d")
+def test_conv2d(huge, randn):
+    x, weight = huge(32, 32, 64).movedim(3, 1), randn(64, 3, 3, 64).movedim(3, 1)
+    assert_matches(
+        ops.conv2d(x, weight, padding=1)[ENDS].flatten(1), conv2d(x[ENDS], weight, padding=1).flatten(1), 1e-4
+    )
+
+
+@pytest.mark.op("group_norm")
+def test_group_norm(huge):
+    x = huge(32, 32, 64).movedim(3, 1)
+    assert_matches(ops.group_norm(x, 8)[ENDS].flatten(1), group_norm(x[ENDS], 8).flatten(1))

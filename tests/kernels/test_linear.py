@@ -125,5 +125,5 @@ def test_only_bf16_on_fp16_tensor_cores_needs_a_workspace(randn, device, dtype, 
     least = ops.linear_workspace_size(x, weight, minimum=True)
     assert bool(least) == (dtype == torch.bfloat16 and "mma" in features and "bf16" not in features)
     if least:
-        with pytest.raises(LaunchError, match=f"needs {least}"):
+        with pytest.raises(LaunchError, match=f"needs at least {least}"):
             ops.linear(x, weight, workspace=torch.empty(least - 1, dtype=torch.uint8, device=device))

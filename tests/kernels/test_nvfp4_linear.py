@@ -33,6 +33,17 @@ def test_the_sizes_of_models(randn, random_weight, rows, columns, depth):
     assert_matches(ops.nvfp4_linear(x, *weight, 1e-4), reference.nvfp4_linear(x, *weight, 1e-4), noise=2e-4)
 
 
+@pytest.mark.gpu("too large")
+@pytest.mark.parametrize("room", [None, 0, 2**22])
+def test_a_product_large_enough_to_decode_the_weight_first(randn, random_weight, device, room):
+    x, weight, bias = randn(4100, 4112), random_weight(4104, 4112), randn(4104)
+    least = ops.nvfp4_linear_workspace_size(x, weight[0], minimum=True)
+    workspace = None if room is None else torch.empty(least + room, dtype=torch.uint8, device=device)
+    scale = torch.tensor([1e-4], device=device) if room else 1e-4
+    got = ops.nvfp4_linear(x, *weight, scale, bias, workspace=workspace)
+    assert_matches(got, reference.nvfp4_linear(x, *weight, scale, bias), noise=2e-4)
+
+
 def test_every_code_under_every_scale_is_exact(device, dtype):
     codes = torch.tensor([0x10, 0x32, 0x54, 0x76, 0x98, 0xBA, 0xDC, 0xFE], dtype=torch.uint8).repeat(256, 1)
     scales = torch.arange(256, dtype=torch.uint8)[:, None]

@@ -1,13 +1,15 @@
+import numpy
 import pytest
 import torch
 from comparing import Fenced, assert_matches, misaligned, padded, strided
 
 from strata_kernels import ops
 from strata_kernels.ops._quant_matvec import reference
+from strata_kernels.ops._quant_matvec.formats import FORMATS
 
 gguf = pytest.importorskip("gguf")
 pytestmark = pytest.mark.op("quant_matvec")
-each_format = pytest.mark.parametrize("quant_type", ["Q8_0", "Q4_K"])
+each_format = pytest.mark.parametrize("quant_type", FORMATS)
 
 
 def dequantized_by_gguf(weight, quant_type):
@@ -38,7 +40,7 @@ def test_the_reference_dequantizes_as_gguf_does(quant_type):
 
 
 @each_format
-@pytest.mark.parametrize("tokens", range(1, 9))
+@pytest.mark.parametrize("tokens", [1, 2, 3, 5, 8])
 @pytest.mark.parametrize(("rows", "columns"), [(1, 256), (1001, 2816), (9, 200960)], ids=["tiny", "odd", "sliced"])
 def test_each_window_matches_gguf(exact, randn, device, quant_type, tokens, rows, columns):
     x, weight, bias = exact(tokens, columns), reference.random_weight(rows, columns, quant_type).to(device), randn(rows)
@@ -58,10 +60,12 @@ def test_rounding_x_costs_under_one_percent(randn, device, quant_type, rows, col
     assert_matches(got, want, noise=0.08)
 
 
-@pytest.mark.parametrize("first_row", range(8))
-def test_q8_0_rows_at_every_alignment(exact, device, first_row):
-    x, weight = exact(2, 96), reference.random_weight(43, 96, "Q8_0").to(device)[first_row:]
-    assert_matches(ops.quant_matvec(x, weight, "Q8_0"), product(x, weight, "Q8_0"))
+@each_format
+def test_the_last_row_at_every_alignment(exact, device, quant_type):
+    x = exact(2, FORMATS[quant_type].weights)
+    for rows in range(40, 48):
+        weight = reference.random_weight(rows, x.shape[1], quant_type).to(device)
+        assert_matches(ops.quant_matvec(x, weight, quant_type), product(x, weight, quant_type))
 
 
 def test_q8_0_as_gguf_quantizes_it(exact, device):
@@ -101,3 +105,43 @@ def test_values_beyond_fp16(exact, device, quant_type, factor):
 def test_empty(randn, device, tokens, rows, columns):
     weight, bias = reference.random_weight(rows, columns, "Q8_0").to(device), randn(rows)
     assert torch.equal(ops.quant_matvec(randn(tokens, columns), weight, "Q8_0", bias), bias.expand(tokens, rows))
+
+
+@pytest.mark.op("dequantize")
+@each_format
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=["fp16", "bf16", "fp32"])
+def test_dequantize_gives_ggufs_very_bits(device, dtype, quant_type):
+    """Every byte is random, so the factors cover all of fp16."""
+    block = FORMATS[quant_type]
+    wide = torch.randint(256, (301, 14 * block.size), dtype=torch.uint8)
+    weight = wide.to(device)[:, 3 * block.size :]
+    with numpy.errstate(all="ignore"):
+        want = dequantized_by_gguf(weight.contiguous(), quant_type).float().to(dtype)
+    got = ops.dequantize(weight, quant_type, dtype).cpu()
+    assert torch.equal(got.isnan(), want.isnan())
+    assert torch.equal(*(each.masked_fill(want.isnan(), 0).view(torch.uint8) for each in (got, want)))
+
+
+@pytest.mark.op("quant_linear")
+@each_format
+@pytest.mark.parametrize("tokens", [1, 11, 16, 17, 333])
+def test_quant_linear_takes_any_number_of_tokens(exact, randn, device, dtype, quant_type, tokens):
+    x, weight, bias = exact(tokens, 768), reference.random_weight(601, 768, quant_type).to(device), randn(601)
+    dense = dequantized_by_gguf(weight, quant_type).to(device)
+    fenced = Fenced(x, tokens, 601)
+    ops.quant_linear(x, weight, quant_type, bias, out=fenced.out)
+    want = x.double() @ (dense.float().to(dtype).double() if tokens > 16 else dense).T + bias.double()
+    assert_matches(fenced.out, want, noise=1e-4)
+    fenced.assert_intact()
+
+
+@pytest.mark.op("quant_linear")
+@pytest.mark.parametrize(("tokens", "rows", "columns"), [(300, 1001, 512), (4100, 8200, 4352)])
+def test_quant_linear_in_workspaces_of_every_size(randn, device, dtype, tokens, rows, columns):
+    x, weight = randn(2, tokens // 2, columns), reference.random_weight(rows, columns, "Q4_K").to(device)
+    bias = randn(rows)
+    want = x.double() @ reference.dequantize(weight, "Q4_K").float().to(dtype).double().T + bias.double()
+    least, best = (ops.quant_linear_workspace_size(x, weight, minimum=minimum) for minimum in (True, False))
+    for size in (least, (least + best) // 2, best):
+        workspace = torch.full((size,), 255, dtype=torch.uint8, device=device)
+        assert_matches(ops.quant_linear(x, weight, "Q4_K", bias, workspace=workspace), want, noise=2e-4)

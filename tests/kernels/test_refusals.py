@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from calls import SHAPE, WITH_CONFIG, WITH_OUT, make_call
+from calls import SHAPE, WITH_CONFIG, WITH_MATRIX_OUT, WITH_OUT, WITH_X, make_call
 from comparing import misaligned
-from evidence import OPS, Ledger
+from evidence import Ledger
 
 from strata_kernels import LaunchError, MissError, UnsupportedError, ops
 
@@ -32,7 +32,7 @@ def test_a_config_that_the_wheel_lacks(call, x):
         call(x, config={"BM": 48})
 
 
-@pytest.mark.parametrize("op", WITH_OUT)
+@pytest.mark.parametrize("op", WITH_MATRIX_OUT)
 def test_a_wrong_out(call, x):
     with pytest.raises(LaunchError, match=r"out is torch\.float16 .* must be torch\.bfloat16"):
         call(x, out=x.half())
@@ -44,7 +44,7 @@ def test_a_wrong_out(call, x):
         call(x, out=x[:1].clone().expand(SHAPE))
 
 
-@pytest.mark.parametrize("op", WITH_OUT)
+@pytest.mark.parametrize("op", WITH_MATRIX_OUT)
 def test_an_out_that_overlaps_x(call, x):
     both = torch.cat([x, x])
     with pytest.raises(LaunchError, match="out overlaps x"):
@@ -54,13 +54,13 @@ def test_an_out_that_overlaps_x(call, x):
         call(wide[:, :256], out=wide[:, 255:511])
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", WITH_X)
 def test_two_devices(call, x):
     with pytest.raises(LaunchError, match=r"is on meta and .* Move them to one GPU"):
         call(x.to("meta"))
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", WITH_X)
 def test_float32(call, x):
     with pytest.raises(LaunchError, match=r"torch\.float32\. Convert it"):
         call(x.float())
@@ -103,14 +103,68 @@ def test_attention(x):
         ops.attention(q, q, q[:, :, :3])
     with pytest.raises(LaunchError, match="batch, heads, length, head dim"):
         ops.attention(x, x, x)
-    with pytest.raises(UnsupportedError, match=r"head dim is 48.*Pad"):
-        ops.attention(*[q[..., :48]] * 3)
+    with pytest.raises(UnsupportedError, match=r"head dim is 40.*Pad"):
+        ops.attention(*[q[..., :40]] * 3)
+    with pytest.raises(LaunchError, match=r"key_lengths is torch\.int64 .* must be torch\.int32"):
+        ops.attention(q, q, q, key_lengths=x.new_ones(1, dtype=torch.int64))
+    for options in ({"window": 2}, {"window": 0, "causal": True}):
+        with pytest.raises(LaunchError, match="a positive number of keys, with causal=True"):
+            ops.attention(q, q, q, **options)
+
+
+def test_paged_attention(x):
+    q, table = x.view(1, 4, 4, 64), x.new_zeros(1, 4, dtype=torch.int32)
+    with pytest.raises(LaunchError, match=r"block_table is torch\.int64"):
+        ops.paged_attention(q, q, q, table.long(), table[:, 0])
+    with pytest.raises(LaunchError, match="Its last stride must be 1"):
+        ops.paged_attention(q, q, q, table[:, ::2], table[:, 0])
+    with pytest.raises(LaunchError, match="must start at a multiple of 16 bytes"):
+        ops.paged_attention(q, misaligned(q), q, table, table[:, 0])
+
+
+def test_int8_linear(x, manifest):
+    weight, scales = x.new_zeros(8, 256, dtype=torch.int8), x.new_ones(8, dtype=torch.float32)
+    with pytest.raises(LaunchError, match=r"weight is torch\.uint8"):
+        ops.int8_linear(x, weight.view(torch.uint8), scales)
+    with pytest.raises(LaunchError, match="Make it contiguous"):
+        ops.int8_linear(x, weight.T.contiguous().T, scales)
+    with pytest.raises(LaunchError, match=r"scales is torch\.float16"):
+        ops.int8_linear(x, weight, scales.half())
+    with pytest.raises(LaunchError, match="int8_linear_workspace_size tells"):
+        ops.int8_linear(x, weight, scales, workspace=weight[:4].clone())
+    with pytest.raises(LaunchError, match="no sum overflows int32"):
+        ops.int8_linear(x[:1, :1].expand(1, 132105), weight[:, :1].expand(8, 132105), scales)
+    if not manifest.variants("int8_linear_tma"):
+        with pytest.raises(MissError, match=f"no config .BM=128, BN=256. .* {manifest.cell} wheel"):
+            ops.int8_linear(x, weight, scales, config={"BM": 128, "BN": 256})
+
+
+def test_conv2d_and_group_norm(x):
+    image, weight = x.view(1, 8, 8, 16).movedim(3, 1), x.new_zeros(16, 3, 3, 16).movedim(3, 1)
+    with pytest.raises(LaunchError, match=r"weight is torch\.float16"):
+        ops.conv2d(image, weight.half())
+    with pytest.raises(LaunchError, match=r"weight has strides .*torch\.channels_last"):
+        ops.conv2d(image, weight.contiguous())
+    with pytest.raises(UnsupportedError, match="the weight is 2 x 2"):
+        ops.conv2d(image, weight[:, :, 1:, 1:])
+    with pytest.raises(UnsupportedError, match="stride is 3"):
+        ops.conv2d(image, weight, stride=3)
+    with pytest.raises(LaunchError, match="num_groups must divide"):
+        ops.group_norm(image, 5)
+    for call in (
+        lambda out: ops.conv2d(image, weight, padding=1, out=out),
+        lambda out: ops.group_norm(image, 4, out=out),
+    ):
+        with pytest.raises(LaunchError, match=r"out is torch\.float16"):
+            call(image.half())
+        with pytest.raises(LaunchError, match=r"out has strides .*channels last"):
+            call(image.contiguous())
 
 
 def test_quant_matvec(x):
     blocks = x.new_zeros(5, 145, dtype=torch.uint8)
-    with pytest.raises(UnsupportedError, match="Q8_0 and Q4_K"):
-        ops.quant_matvec(x, blocks, "Q6_K")
+    with pytest.raises(UnsupportedError, match="Those built are Q8_0, Q4_K"):
+        ops.quant_matvec(x, blocks, "Q2_K")
     with pytest.raises(LaunchError, match=r"must be torch\.uint8 of shape \(5, 272\)"):
         ops.quant_matvec(x, blocks, "Q8_0")
     with pytest.raises(LaunchError, match="multiple of 16 bytes"):

@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from calls import SHAPE, WITH_OUT, make_call
-from evidence import OPS
+from calls import SHAPE, WITH_OUT, WITH_WORKSPACE, WITH_X, make_call
 
-from strata_kernels import UnsupportedError, ops
+from strata_kernels import LaunchError, UnsupportedError, ops
+from strata_kernels.ops import _repeating
 
-each_op = pytest.mark.parametrize("op", [pytest.param(op, marks=pytest.mark.op(op, evidence=False)) for op in OPS])
+each_op = pytest.mark.parametrize("op", [pytest.param(op, marks=pytest.mark.op(op, evidence=False)) for op in WITH_X])
 each_op_with_out = pytest.mark.parametrize(
     "op", [pytest.param(op, marks=pytest.mark.op(op, evidence=False)) for op in WITH_OUT]
 )
@@ -93,7 +93,7 @@ def test_cuda_graph(call, randn):
 @each_op_with_out
 def test_given_out_and_workspace_it_allocates_nothing_and_never_waits(op, call, randn):
     x = randn(*SHAPE)
-    given = {"out": randn(*SHAPE)} | ({"workspace": randn(4096)} if "linear" in op else {})
+    given = {"out": randn(*SHAPE)} | ({"workspace": randn(8192)} if op in WITH_WORKSPACE else {})
     want, stream = call(x), torch.cuda.current_stream()
     allocations = torch.cuda.memory_stats()["allocation.all.allocated"]
     torch.cuda._sleep(100_000_000)
@@ -123,3 +123,27 @@ def test_threads_on_their_own_streams(call, randn):
     with ThreadPoolExecutor(len(inputs)) as pool:
         for results, want in zip(pool.map(work, inputs), wanted, strict=True):
             assert all(torch.equal(result, want) for result in results)
+
+
+@pytest.mark.gpu("recipes")
+@each_op
+def test_later_calls_follow_the_first_ones_recipe_on_their_own_tensors(call, randn):
+    inputs = [randn(*SHAPE) for _ in range(3)]
+    results = [call(x) for x in inputs]
+    assert [bool(recipe) for recipe in _repeating.RECIPES.values()] == [True]
+    for x, result in zip(inputs, results, strict=True):
+        assert torch.equal(result, call(x.as_subclass(Unknown)))  # which runs in Python
+
+
+class Unknown(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+
+@pytest.mark.gpu("recipes")
+@only_fp16
+@each_op_with_out
+def test_a_recipe_still_refuses_an_overlap(call, randn):
+    both = randn(8, SHAPE[1])
+    call(both[:4], out=both[4:])
+    with pytest.raises(LaunchError, match="out overlaps x"):
+        call(both[:4], out=both[3:7])

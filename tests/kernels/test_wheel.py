@@ -19,12 +19,12 @@ def test_products_use_tensor_cores_where_there_are_any(manifest, kernel):
     assert {variant.tensor_cores for variant in tiles} == {"mma" in manifest.cell.arch.features}
 
 
-def test_only_prefill_at_head_dim_512_is_left_out(manifest):
-    left_out = {(row.kernel, row.constants["HEAD_DIM"], row.constants["DECODE"]) for row in manifest.left_out()}
-    assert left_out == {("attention", 512, False)}
+def test_only_the_paged_prefill_tiles_are_left_out(manifest):
+    left_out = {(row.kernel, row.constants["PAGED"], row.constants["DECODE"]) for row in manifest.left_out()}
+    assert left_out == {("attention", True, False)}
 
 
-@pytest.mark.parametrize("tokens", range(1, 9))
+@pytest.mark.parametrize("tokens", [1, 2, 4, 8])
 def test_quant_matvec_asks_for_no_more_shared_memory_than_the_arch_has(manifest, tokens):
     limit = manifest.cell.arch.shared_limit
     built = {each.shared for each in manifest.variants("quant_matvec") if each.constants["TOKENS"] == tokens}

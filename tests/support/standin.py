@@ -101,3 +101,22 @@ class ExchangeTensor(Tensor):
 
     streams = {}  # noqa: RUF012
     __dlpack_c_exchange_api__ = _new_capsule(_TABLE, _CAPSULE_NAME, None)
+
+
+def as_if_on_gpu(tensor_class):
+    """Makes torch's CPU tensors answer the launcher, and `describe`, as those of GPU 0. Only in an isolated test."""
+    get_table = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    torchs_view = type(_view)(get_table(tensor_class.__dlpack_c_exchange_api__, _CAPSULE_NAME)[5])
+
+    @type(_view)
+    def view(tensor, out):
+        status = torchs_view(tensor, out)
+        out[0].device_type, out[0].device = 2, 0
+        return status
+
+    table = (ctypes.c_void_p * 7)(*_TABLE[:5], ctypes.cast(view, ctypes.c_void_p), _TABLE[6])
+    tensor_class.__dlpack_c_exchange_api__ = _new_capsule(table, _CAPSULE_NAME, None)
+    tensor_class.is_cuda, tensor_class.device = True, sys.modules["torch"].device("cuda", 0)
+    tensor_class.kept_alive = view, table

@@ -3,14 +3,6 @@
 #include "launcher.h"
 
 // DLPack's exchange API, major version 1: a tensor's pointer, dtype, device and stream without linking its library.
-typedef struct {
-  void *data;
-  int32_t device_type, device_id, rank;
-  uint32_t dtype;
-  int64_t *shape, *strides;
-  uint64_t byte_offset;
-} TensorView;
-
 typedef struct Exchange {
   uint32_t major, minor;
   const struct Exchange *older;
@@ -99,16 +91,18 @@ static bool is_empty(const TensorView *view) {
   return false;
 }
 
+static inline bool read_view(Arguments *arguments, PyObject *value, const Exchange *exchange, TensorView *view) {
+  if (!exchange) return false;
+  if (exchange->view(value, view)) return PyErr_Clear(), false;
+  if (view->device_type != DLPACK_CUDA || (!view->data && !is_empty(view))) return false;
+  arguments->exchange = exchange;
+  return true;
+}
+
 static inline int put_object(Arguments *arguments, PyObject *value, const Exchange *exchange, Leaf *leaf) {
   TensorView view;
-  if (!exchange) return put_described(arguments, value, leaf);
-  if (exchange->view(value, &view)) {
-    PyErr_Clear();
-    return put_described(arguments, value, leaf);
-  }
-  if (view.device_type != DLPACK_CUDA || (!view.data && !is_empty(&view))) return put_described(arguments, value, leaf);
+  if (!read_view(arguments, value, exchange, &view)) return put_described(arguments, value, leaf);
   *leaf = (Leaf){.kind = LEAF_POINTER, .bits = (uint64_t)view.data + view.byte_offset};
-  arguments->exchange = exchange;
   if (put(arguments, leaf->bits % 16 ? 't' : 'T', &view.dtype, sizeof view.dtype)) return -1;
   return put_device(arguments, view.device_id);
 }
@@ -198,6 +192,17 @@ int arguments_add_constant(Arguments *arguments, PyObject *value) { return add(a
 
 int arguments_add_option(Arguments *arguments, unsigned char slot, PyObject *value) {
   return put(arguments, '#', &slot, 1) ? -1 : add(arguments, value, true, 0);
+}
+
+int arguments_put(Arguments *arguments, char tag, const void *bytes, size_t size) {
+  return put(arguments, tag, bytes, size);
+}
+
+// False, with no error set, unless it is a tensor with memory on a GPU.
+bool arguments_view(Arguments *arguments, PyObject *value, TensorView *view) {
+  const Exchange *exchange;
+  if (!is_known(Py_TYPE(value), &exchange)) exchange = learn_type(Py_TYPE(value));
+  return read_view(arguments, value, exchange, view);
 }
 
 // With no tensor to name a device, the launch goes to the current one.

@@ -63,6 +63,15 @@ typedef struct {
   };
 } Leaf;
 
+// DLPack's DLTensor.
+typedef struct {
+  void *data;
+  int32_t device_type, device_id, rank;
+  uint32_t dtype;  // a byte for the kind, a byte for the bits, and two for the lanes
+  int64_t *shape, *strides;
+  uint64_t byte_offset;
+} TensorView;
+
 // One call's arguments: the values to pack, and a key that is equal for two calls only if the same image serves both.
 typedef struct {
   Leaf leaves[MAX_LEAVES];
@@ -77,6 +86,8 @@ void arguments_start(Arguments *arguments);
 int arguments_add(Arguments *arguments, PyObject *value);
 int arguments_add_constant(Arguments *arguments, PyObject *value);
 int arguments_add_option(Arguments *arguments, unsigned char slot, PyObject *value);
+int arguments_put(Arguments *arguments, char tag, const void *bytes, size_t size);
+bool arguments_view(Arguments *arguments, PyObject *value, TensorView *view);
 int arguments_finish(Arguments *arguments);
 int arguments_stream(const Arguments *arguments, int device, void **stream);
 
@@ -120,3 +131,7 @@ int watch_holds(Watch *watch);
 
 extern PyType_Spec dispatcher_spec;
 PyObject *shortcut_method(PyObject *module, PyObject *fallback);
+
+// repeat.c
+
+extern PyMethodDef repeat_methods[];

@@ -24,7 +24,7 @@ PyMODINIT_FUNC PyInit__launcher(void) {
   PyObject *module = PyModule_Create(&definition);
   PyObject *dispatcher_type = module ? PyType_FromSpec(&dispatcher_spec) : NULL;
   plan_type = dispatcher_type ? PyType_FromSpec(&plan_spec) : NULL;
-  if (!plan_type || PyModule_AddFunctions(module, methods) ||
+  if (!plan_type || PyModule_AddFunctions(module, methods) || PyModule_AddFunctions(module, repeat_methods) ||
       PyModule_AddObjectRef(module, "LaunchPlan", plan_type) ||
       PyModule_AddObjectRef(module, "Dispatcher", dispatcher_type))
     Py_CLEAR(module);

@@ -173,7 +173,11 @@ static PyObject *plan_launch_values(LaunchPlan *plan, PyObject *args) {
   return Py_NewRef(Py_None);
 }
 
-static PyMethodDef plan_methods[] = {{"launch", (PyCFunction)plan_launch_values, METH_VARARGS}, {NULL}};
+static PyObject *plan_config(LaunchPlan *plan, PyObject *unused) { return PyDict_Copy(plan->config); }
+
+static PyMethodDef plan_methods[] = {{"launch", (PyCFunction)plan_launch_values, METH_VARARGS},
+                                     {"config", (PyCFunction)plan_config, METH_NOARGS},
+                                     {NULL}};
 static PyType_Slot plan_slots[] = {
     {Py_tp_new, plan_new}, {Py_tp_dealloc, plan_dealloc}, {Py_tp_methods, plan_methods}, {0}};
 PyType_Spec plan_spec = {"strata_kernels._launcher.LaunchPlan", sizeof(LaunchPlan), 0, Py_TPFLAGS_DEFAULT, plan_slots};

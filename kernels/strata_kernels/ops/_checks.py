@@ -1,4 +1,6 @@
-"""What the ops refuse before any launch. Only `check_apart` reads addresses, so torch.compile can trace the rest."""
+"""What the ops refuse before any launch. Only `check_apart` and `check_workspace` read addresses,
+so torch.compile can trace the rest.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +9,10 @@ import torch
 
 from strata_kernels.errors import LaunchError
 from strata_kernels.ops import _wheel
+from strata_kernels.ops._repeating import keep_apart
+from strata_kernels.ops._rows import span
+
+ALIGNMENT = 16
 
 
 def check_tensors(op: str, **tensors: torch.Tensor | None) -> None:
@@ -49,6 +55,15 @@ def check_out(op: str, out: torch.Tensor, dtype: torch.dtype, shape: Sequence[in
             raise LaunchError(f"{op}: out has strides {out.stride()}, so its rows overlap. Pass a contiguous tensor.")
 
 
+def check_channels_last(op: str, name: str, tensor: torch.Tensor, dtype: torch.dtype, shape: Sequence[int]) -> None:
+    check_form(op, name, tensor, dtype, shape)
+    if not tensor.movedim(1, -1).is_contiguous():
+        raise LaunchError(
+            f"{op}: {name} has strides {tensor.stride()}, and must be dense with its channels last. "
+            f"Convert it once: {name}.to(memory_format=torch.channels_last)."
+        )
+
+
 def check_apart(op: str, name: str, written: torch.Tensor, **others: torch.Tensor | None) -> None:
     start = written.data_ptr()
     end = start + span(written)
@@ -61,14 +76,20 @@ def check_apart(op: str, name: str, written: torch.Tensor, **others: torch.Tenso
                 f"{op}: {name} overlaps {other_name}, which is in use while {name} is written. "
                 f"Give {name} memory of its own."
             )
+        keep_apart(written, other)
 
 
-def span(tensor: torch.Tensor) -> int:
-    """The bytes from a tensor's first element to the end of its last."""
-    if tensor.is_contiguous():
-        return int(tensor.nbytes)
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return int((last + 1) * tensor.itemsize)
+def check_workspace(op: str, workspace: torch.Tensor | None, least: int, **others: torch.Tensor | None) -> None:
+    if workspace is None:
+        return
+    if not workspace.is_contiguous() or workspace.data_ptr() % ALIGNMENT:
+        raise LaunchError(f"{op}: workspace must be contiguous and start at a multiple of {ALIGNMENT} bytes.")
+    if workspace.nbytes < least:
+        raise LaunchError(
+            f"{op}: workspace has {workspace.nbytes} bytes, and this call needs at least {least}. "
+            f"ops.{op}_workspace_size tells the size."
+        )
+    check_apart(op, "workspace", workspace, **others)
 
 
 def _interleaved(left: torch.Tensor, right: torch.Tensor) -> bool:

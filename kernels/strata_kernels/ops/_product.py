@@ -1,22 +1,62 @@
-"""What `linear` and `nvfp4_linear` share: the choice of tile, and the staging of bf16 for fp16 tensor cores."""
+"""What the matrix products share: the choice of tile, and the staging of x in the type that they multiply."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from strata_kernels.errors import LaunchError
 from strata_kernels.format.entries import Variant
 from strata_kernels.ops import _wheel
-from strata_kernels.ops._checks import check_apart
-from strata_kernels.ops._rows import divide_up, matrix_pairs
+from strata_kernels.ops._checks import ALIGNMENT, check_apart, check_workspace
+from strata_kernels.ops._repeating import empty, launch
+from strata_kernels.ops._rows import as_bytes, divide_up, is_describable, matrix_pairs
 from strata_kernels.ops._wheel import Config
+from strata_kernels.runtime.launching.descriptors import Descriptor
 
-# The kernel's arguments, for one matrix: from x, its rows' shifts and out.
+# The kernel's arguments, for one matrix: from x, the factors of its rows, and out.
 Arguments = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], tuple[Any, ...]]
 
-_ALIGNMENT = 16
+# Encoding descriptors takes the host tens of microseconds, so they serve only work that takes the GPU longer.
+_TMA_MIN_PRODUCTS = 2**36
+
+
+class _Staging(NamedTuple):
+    """A kernel that rewrites each row of x, and gives it a factor of four bytes."""
+
+    kernel: str
+    values: torch.dtype
+    factors: torch.dtype
+
+
+# The staged rows are fp16. They keep the label bf16 because that is the type in the kernel's signature.
+_TO_FP16 = _Staging("stage_rows", torch.bfloat16, torch.int32)
+_TO_INT8 = _Staging("quantize_rows", torch.int8, torch.float32)
+
+
+def with_tma(
+    kernel: str, x: torch.Tensor, weight: torch.Tensor, config: Config | None, *described: torch.Tensor
+) -> tuple[Variant, ...]:
+    """The kernel's variants for TMA, if the arch has any and the product is worth them or has a forced config."""
+    # Rows of whole 16-byte units, so that TMA's last store ends where the row does.
+    is_wanted = (config or is_huge(x, len(weight))) and len(weight) % 8 == 0 and all(map(is_describable, described))
+    return _wheel.built(f"{kernel}_tma", x.dtype, x.device) if is_wanted else ()
+
+
+def is_huge(x: torch.Tensor, columns: int) -> bool:
+    return bool(x.numel() * columns >= _TMA_MIN_PRODUCTS and min(x.shape[:-1].numel(), columns) >= 256)
+
+
+def tma_arguments(
+    weight: torch.Tensor, bias: torch.Tensor | None, scales: torch.Tensor | None = None, fixed_scale: float = 1.0
+) -> Arguments:
+    def arguments(rows: torch.Tensor, factors: torch.Tensor, result: torch.Tensor) -> tuple[Any, ...]:
+        biases, bias_step = _wheel.optional(bias, result.dtype, result.device)
+        columns, scale_step = _wheel.optional(scales, torch.float32, result.device)
+        tensors = Descriptor(rows), Descriptor(weight), factors, columns, biases, Descriptor(result)
+        return *tensors, len(rows), *weight.shape, scale_step, bias_step, fixed_scale
+
+    return arguments
 
 
 def choose_variant(
@@ -24,8 +64,10 @@ def choose_variant(
 ) -> Variant:
     """The tile for this many rows and columns: the largest that still gives most SMs work.
 
-    A config may force any of the kernel's tiles, or one of `others`.
+    One of `others` comes before it. A config may force any of them.
     """
+    if others and not config:
+        return others[0]
     dtype, device, rows = x.dtype, x.device, x.shape[:-1].numel()
     single, small, medium, large = _by_batch(kernel, dtype, device)
     tile = large[0].config
@@ -52,7 +94,8 @@ def workspace_size(variant: Variant, x: torch.Tensor, *, minimum: bool = False) 
     rows: int = x.shape[:-1].numel()
     if minimum:
         rows = min(rows, variant.config["BM"])
-    return rows * _row_bytes(x) if _is_staged(variant, x) else 0
+    staging = _staging(variant, x)
+    return rows * _row_bytes(staging, x) if staging else 0
 
 
 def check_memory(
@@ -65,16 +108,7 @@ def check_memory(
 ) -> None:
     """The workspace will do, and nothing that is written overlaps anything else."""
     check_apart(op, "out", out, x=x, **inputs)
-    if workspace is None:
-        return
-    if not workspace.is_contiguous() or workspace.data_ptr() % _ALIGNMENT:
-        raise LaunchError(f"{op}: workspace must be contiguous and start at a multiple of {_ALIGNMENT} bytes.")
-    if workspace.nbytes < (least := workspace_size(variant, x, minimum=True)):
-        raise LaunchError(
-            f"{op}: workspace has {workspace.nbytes} bytes, and one tile of rows needs {least}. "
-            f"ops.{op}_workspace_size tells the size."
-        )
-    check_apart(op, "workspace", workspace, x=x, out=out, **inputs)
+    check_workspace(op, workspace, workspace_size(variant, x, minimum=True), x=x, out=out, **inputs)
 
 
 def multiply(
@@ -88,60 +122,65 @@ def multiply(
     """Launch a product kernel over all of x."""
     if not out.numel():
         return
-    launcher = _wheel.cache().kernel(variant.kernel)
     settings = {"BATCH": variant.constants["BATCH"]} | ({"config": dict(config)} if config else {})
-    if _is_staged(variant, x):
+    has_tma = variant.kernel.endswith("_tma")
+    if staging := _staging(variant, x):
         if workspace is None:
-            workspace = x.new_empty(workspace_size(variant, x), dtype=torch.uint8)
-        parts = [chunk for pair in matrix_pairs(x, out) for chunk in _chunks(*pair, workspace, variant.config["BM"])]
+            workspace = empty(x, (workspace_size(variant, x),), torch.uint8)
+        tile_rows = variant.config["BM"]
+        parts = [chunk for pair in matrix_pairs(x, out) for chunk in _chunks(*pair, staging, workspace, tile_rows)]
     else:
-        no_shifts = _wheel.null(torch.int32, x.device)
-        parts = [(None, rows, no_shifts, result) for rows, result in matrix_pairs(x, out)]
+        no_factors = _wheel.null(torch.float32 if has_tma else torch.int32, x.device)
+        parts = [(None, rows, no_factors, result) for rows, result in matrix_pairs(x, out)]
     if config:
         # A tile that is built only for aligned tensors is refused now, before the first part is launched.
         for _, *tensors in parts:
-            launcher.select(*arguments(*tensors), **settings)
-    for source, rows, shifts, result in parts:
-        if source is not None:
-            stage = _wheel.cache().kernel("stage_rows")[(len(source),)]
-            stage(source, rows, shifts, source.shape[1], *source.stride(), rows.stride(0))
-        launcher[_grid](*arguments(rows, shifts, result), **settings)
+            _wheel.cache().kernel(variant.kernel).select(*arguments(*tensors), **settings)
+    most_programs = _wheel.sm_count(x.device) if has_tma else 2**31
+
+    def grid(values: Config) -> tuple[int]:
+        return (min(count_tiles(values["M"], values["N"], values), most_programs),)
+
+    for source, rows, factors, result in parts:
+        if staging and source is not None:
+            sizes = source.shape[1], *source.stride(), rows.stride(0)
+            launch(staging.kernel, (len(source),), source, rows, factors, *sizes)
+        launch(variant.kernel, grid, *arguments(rows, factors, result), **settings)
 
 
 def count_tiles(rows: int, columns: int, tile: Config) -> int:
     return divide_up(rows, tile["BM"]) * divide_up(columns, tile["BN"])
 
 
-def _grid(launch: Config) -> tuple[int]:
-    return (count_tiles(launch["M"], launch["N"], launch),)
-
-
-def _is_staged(variant: Variant, x: torch.Tensor) -> bool:
-    return bool(x.dtype == torch.bfloat16 and variant.config.get("DOT") == "fp16")
+def _staging(variant: Variant, x: torch.Tensor) -> _Staging | None:
+    if variant.kernel.startswith("int8"):
+        return _TO_INT8
+    return _TO_FP16 if x.dtype == torch.bfloat16 and variant.config.get("DOT") == "fp16" else None
 
 
 def _staged_stride(x: torch.Tensor) -> int:
-    return divide_up(x.shape[-1], _ALIGNMENT) * _ALIGNMENT
+    return divide_up(x.shape[-1], ALIGNMENT) * ALIGNMENT
 
 
-def _row_bytes(x: torch.Tensor) -> int:
-    """A row as fp16, padded to keep the next aligned, and its int32 shift."""
-    return 2 * _staged_stride(x) + 4
+def _row_bytes(staging: _Staging, x: torch.Tensor) -> int:
+    """A staged row, padded to keep the next aligned, and its factor."""
+    return int(staging.values.itemsize * _staged_stride(x) + staging.factors.itemsize)
 
 
-def _chunks(x: torch.Tensor, out: torch.Tensor, workspace: torch.Tensor, tile_rows: int) -> list[tuple[Any, ...]]:
-    """(x, its staged copy, its shifts, out) for the fewest equal runs of whole tiles that the workspace holds."""
-    rows, stride = len(x), _staged_stride(x)
-    capacity = workspace.nbytes // _row_bytes(x)
+def _chunks(
+    x: torch.Tensor, out: torch.Tensor, staging: _Staging, workspace: torch.Tensor, tile_rows: int
+) -> list[tuple[Any, ...]]:
+    """(x, its staged copy, its factors, out) for the fewest equal runs of whole tiles that the workspace holds."""
+    rows, stride, row_bytes = len(x), _staged_stride(x), _row_bytes(staging, x)
+    capacity = workspace.nbytes // row_bytes
     size = rows
     if capacity < rows:
         tiles = divide_up(rows, tile_rows)
         size = divide_up(tiles, divide_up(tiles, capacity // tile_rows)) * tile_rows
-    memory = workspace.view(-1).view(torch.uint8)
-    # The staged rows are fp16. They keep the label bf16 because that is the type in the kernel's signature.
-    staged = memory[: size * stride * 2].view(torch.bfloat16).view(size, stride)
-    shifts = memory[size * stride * 2 : size * _row_bytes(x)].view(torch.int32)
+    memory, boundary = as_bytes(workspace), size * stride * staging.values.itemsize
+    staged = memory[:boundary].view(staging.values).view(size, stride)
+    factors = memory[boundary : size * row_bytes].view(staging.factors)
     return [
-        (source, staged[: len(source), : x.shape[1]], shifts, result)
+        (source, staged[: len(source), : x.shape[1]], factors, result)
         for source, result in zip(x.split(size), out.split(size), strict=True)
     ]

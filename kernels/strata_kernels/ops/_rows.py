@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import torch
 
@@ -47,3 +48,20 @@ def is_describable(tensor: torch.Tensor) -> bool:
 
 def divide_up(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def span(tensor: torch.Tensor) -> int:
+    """The bytes from a tensor's first element to the end of its last."""
+    if tensor.is_contiguous():
+        return int(tensor.nbytes)
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return int((last + 1) * tensor.itemsize)
+
+
+def as_bytes(workspace: torch.Tensor) -> torch.Tensor:
+    return workspace.view(-1).view(torch.uint8)
+
+
+def channels_last_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    inner = [shape[1] * math.prod(shape[dim:]) for dim in range(2, len(shape) + 1)]
+    return inner[0], 1, *inner[1:]

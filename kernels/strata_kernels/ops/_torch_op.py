@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from strata_kernels.errors import LaunchError, UnsupportedError
+from strata_kernels.ops._repeating import repeated
 from strata_kernels.ops._wheel import Config
 
 _LIBRARY = torch.library.Library("strata_kernels", "FRAGMENT")
@@ -19,8 +20,13 @@ class TorchOp:
     """`launch(*arguments, config)` fills the tensors that the schema marks as written, and returns nothing."""
 
     def __init__(self, name: str, schema: str, launch: Callable[..., None]) -> None:
-        def from_graph(*arguments: Any) -> None:
+        @repeated
+        def with_text_config(*arguments: Any) -> tuple[()]:
             launch(*arguments[:-1], ast.literal_eval(arguments[-1]))
+            return ()
+
+        def from_graph(*arguments: Any) -> None:
+            with_text_config(*arguments)
 
         _LIBRARY.define(f"{name}({schema}, str config) -> ()", tags=(torch.Tag.needs_fixed_stride_order,))
         _LIBRARY.impl(name, from_graph, "CompositeExplicitAutograd")

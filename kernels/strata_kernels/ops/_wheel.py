@@ -69,3 +69,8 @@ def with_config(candidates: tuple[Variant, ...], config: Config, device: torch.d
         f"{candidates[0].kernel} has no config ({show_values(dict(config))}) for this call in the "
         f"{cache().selection(device).cell} wheel. Leave config= out, or give one of these:\n  {held}"
     )
+
+
+def optional(vector: torch.Tensor | None, dtype: torch.dtype, device: torch.device) -> tuple[torch.Tensor, int]:
+    """A vector and its step, as kernels take one that may be absent: the step is then negative."""
+    return (null(dtype, device), -1) if vector is None else (vector, vector.stride(0))

@@ -3,6 +3,8 @@
 The rows of a tile are (query position, head) pairs of one KV head, position first. So the query heads of a group share
 each load of K and V, and one decoded token still fills several rows.
 
+HEAD_DIM is a power of two, and the columns from `dim` on are read as zeros.
+
 `scale` is not negative and includes log2(e), so a key's weight is 2**((score - top) * scale). For each row the loop
 carries `top`, the largest score so far, `mass`, the sum of the weights, and `total`, the sum of weight * value.
 
@@ -40,7 +42,7 @@ def _to_fp16(bits):
 
 
 @triton.jit
-def _locate(index, batch_heads, section, group, q_len, BM: tl.constexpr):
+def locate(index, batch_heads, section, group, q_len, BM: tl.constexpr):
     """A program's batch and KV head, as one number, and its first row.
 
     Causal tiles differ in cost, so the longest start first, within sections of heads whose K and V share the cache.
@@ -53,12 +55,14 @@ def _locate(index, batch_heads, section, group, q_len, BM: tl.constexpr):
 
 
 @triton.jit
-def _hide(scores, start, last_visible):
-    return tl.where(tl.arange(0, scores.shape[1])[None, :] <= (last_visible - start)[:, None], scores, -float("inf"))
+def _hide(scores, start, first_visible, last_visible):
+    keys = tl.arange(0, scores.shape[1])[None, :]
+    is_visible = (keys >= (first_visible - start)[:, None]) & (keys <= (last_visible - start)[:, None])
+    return tl.where(is_visible, scores, -float("inf"))
 
 
 @triton.jit
-def _softmax_step(scores, scale, top, mass):
+def softmax_step(scores, scale, top, mass):
     """The tile's weights, the factor by which all earlier ones shrink, and the new top and mass."""
     new_top = tl.maximum(top, tl.max(scores, 1))
     base = tl.where(new_top == -float("inf"), 0.0, new_top)
@@ -72,71 +76,118 @@ def _softmax_step(scores, scale, top, mass):
 
 
 @triton.jit
-def _store_result(out, lse, slots, live, total, unit, top, mass, scale, IS_PARTIAL: tl.constexpr):
-    """A partial result's LSE stays in base 2, and is -inf for a row that saw no key."""
+def normalized(top, mass, scale, IS_PARTIAL: tl.constexpr):
+    """Each row's factor and LSE. A partial result's LSE stays in base 2, and is -inf for a row that saw no key."""
     blind = mass == 0
     mass = tl.where(blind, 1.0, mass)
     log_mass = top * scale + tl.log2(mass)
-    tl.store(lse + slots, log_mass if IS_PARTIAL else tl.where(blind, float("inf"), log_mass * LN_2), mask=live)
-    pointers = out + slots[:, None] * total.shape[1] + tl.arange(0, total.shape[1])[None, :]
-    store_rounded(pointers, total * (unit / mass)[:, None], live[:, None])
+    return 1.0 / mass, log_mass if IS_PARTIAL else tl.where(blind, float("inf"), log_mass * LN_2)
 
 
 @triton.jit
-def _load(head, stride, start, stop, BN: tl.constexpr, BD: tl.constexpr, MASKED: tl.constexpr):
-    rows = tl.arange(0, BN)[:, None]
-    pointers = head + tl.cast(start, tl.int64) * stride + (rows * stride + tl.arange(0, BD)[None, :])
-    return tl.load(pointers, mask=rows < stop - start, other=0) if MASKED else tl.load(pointers)
+def _store_result(out, lse, has_lse, slots, live, dim, total, unit, top, mass, scale, IS_PARTIAL: tl.constexpr):
+    factors, logs = normalized(top, mass, scale, IS_PARTIAL)
+    tl.store(lse + slots, logs, mask=live & (has_lse != 0))
+    columns = tl.arange(0, total.shape[1])[None, :]
+    store_rounded(
+        out + slots[:, None] * dim + columns, total * (unit * factors)[:, None], live[:, None] & (columns < dim)
+    )
+
+
+@triton.jit
+def _page_index(key, paging):
+    """key // page_size, as a product."""
+    return ((key.to(tl.int64) * paging[2]) >> paging[3]).to(tl.int32)
+
+
+@triton.jit
+def _load(source, paging, start, stop, column, dim, SHAPE: tl.constexpr, PAGED: tl.constexpr, MASKED: tl.constexpr):
+    head, stride, page_stride = source
+    rows, columns = tl.arange(0, SHAPE[0]), column + tl.arange(0, SHAPE[1])[None, :]
+    if PAGED:
+        table, page_size, _, _, pages = paging
+        index = _page_index(start + rows, paging)
+        page = tl.minimum(tl.maximum(tl.load(table + index, mask=rows < stop - start, other=0), 0), pages - 1)
+        offsets = page.to(tl.int64) * page_stride + (start + rows - index * page_size).to(tl.int64) * stride
+        pointers = head + offsets[:, None] + columns
+    else:
+        pointers = head + tl.cast(start, tl.int64) * stride + (rows[:, None] * stride + columns)
+    live = (columns < dim) & (rows[:, None] < stop - start) if MASKED else columns < dim
+    return tl.load(pointers, mask=live, other=0)
+
+
+@triton.jit
+def _has_stray_page(paging, first, stop):
+    table, _, _, _, pages = paging
+    end = tl.where(stop > first, _page_index(stop - 1, paging) + 1, 0)
+    strays = tl.zeros((128,), tl.int32)
+    for index in range(_page_index(first, paging), end, 128):
+        page = tl.load(table + index + tl.arange(0, 128), mask=tl.arange(0, 128) < end - index, other=0)
+        strays |= ((page < 0) | (page >= pages)).to(tl.int32)
+    return tl.max(strays) != 0
 
 
 @triton.jit
 def _attend(
-    total,
-    top,
-    mass,
-    unit,
+    state,
     queries,
     scale,
     k,
     v,
-    k_stride,
-    v_stride,
+    paging,
+    dim,
     first,
     stop,
-    last_visible,
+    gap_at,
+    gap,
+    visible,
     BN: tl.constexpr,
     BD: tl.constexpr,
     DOT: tl.constexpr,
     PREFETCH: tl.constexpr,
+    PAGED: tl.constexpr,
     MASKED: tl.constexpr,
 ):
-    """Fold keys [first, stop) into the running state. `queries` is the Q tile, or pointers to its first BD columns."""
+    """Fold keys [first, stop), but for `gap` of them from `gap_at` on, into the running state.
+
+    `queries` is the Q tile, or pointers to its first BD columns.
+    """
+    total, top, mass, unit = state
     HEAD_DIM: tl.constexpr = total.shape[1]
-    RESCALED: tl.constexpr = DOT == "fp16" and k.dtype.element_ty == tl.int16
+    RESCALED: tl.constexpr = DOT == "fp16" and k[0].dtype.element_ty == tl.int16
     if PREFETCH:
-        k_next = _load(k, k_stride, first, stop, BN, BD, True)
-        v_next = _load(v, v_stride, first, stop, BN, HEAD_DIM, True)
-    for start in range(first, stop, BN):
+        ahead = first + tl.where(first >= gap_at, gap, 0)
+        k_next = _load(k, paging, ahead, stop, 0, dim, (BN, BD), PAGED, True)
+        v_next = _load(v, paging, ahead, stop, 0, dim, (BN, HEAD_DIM), PAGED, True)
+    for step in range(first, stop - gap, BN):
+        start = step + tl.where(step >= gap_at, gap, 0)
+        ahead = step + BN + tl.where(step + BN >= gap_at, gap, 0)
         scores = tl.zeros((total.shape[0], BN), tl.float32)
         if BD == HEAD_DIM:
-            ks = k_next if PREFETCH else _load(k, k_stride, start, stop, BN, BD, MASKED)
+            ks = k_next if PREFETCH else _load(k, paging, start, stop, 0, dim, (BN, BD), PAGED, MASKED)
             if RESCALED:
                 ks, k_factor = _to_fp16(ks)
             scores = dot_rows(queries, ks, scores, DOT)
             if RESCALED:
                 scores *= (k_factor * (1.0 / HEADROOM))[None, :]
         else:
-            for column in range(0, HEAD_DIM, BD):
-                ks = _load(k + column, k_stride, start, stop, BN, BD, MASKED)
-                scores = dot_rows(tl.load(queries + column), ks, scores, DOT)
+            for column in range(0, dim, BD):
+                qs = tl.load(queries + column, mask=column + tl.arange(0, BD)[None, :] < dim, other=0)
+                ks = _load(k, paging, start, stop, column, dim, (BN, BD), PAGED, MASKED)
+                if RESCALED:
+                    qs, q_factor = _to_fp16(qs)
+                    ks, k_factor = _to_fp16(ks)
+                    scores += dot_rows(qs, ks, tl.zeros_like(scores), DOT) * (q_factor[:, None] * k_factor[None, :])
+                else:
+                    scores = dot_rows(qs, ks, scores, DOT)
         if PREFETCH:
-            k_next = _load(k, k_stride, start + BN, stop, BN, BD, True)
+            k_next = _load(k, paging, ahead, stop, 0, dim, (BN, BD), PAGED, True)
 
         if MASKED:
-            scores = _hide(scores, start, last_visible)
-        weights, decay, top, mass = _softmax_step(scores, scale, top, mass)
+            scores = _hide(scores, start, visible[0], visible[1])
+        weights, decay, top, mass = softmax_step(scores, scale, top, mass)
 
-        vs = v_next if PREFETCH else _load(v, v_stride, start, stop, BN, HEAD_DIM, MASKED)
+        vs = v_next if PREFETCH else _load(v, paging, start, stop, 0, dim, (BN, HEAD_DIM), PAGED, MASKED)
         if RESCALED:
             vs, v_factor = _to_fp16(vs)
             weights *= v_factor[None, :]
@@ -149,7 +200,7 @@ def _attend(
             weights = weights.to(vs.dtype)
         total = dot(weights, vs, total * decay[:, None], DOT)
         if PREFETCH:
-            v_next = _load(v, v_stride, start + BN, stop, BN, HEAD_DIM, True)
+            v_next = _load(v, paging, ahead, stop, 0, dim, (BN, HEAD_DIM), PAGED, True)
     return total, top, mass, unit
 
 
@@ -161,6 +212,9 @@ def attention(
     out,
     lse,
     partial,
+    lengths,
+    padding,
+    table,
     q_batch_stride,
     q_head_stride,
     q_stride,
@@ -170,164 +224,123 @@ def attention(
     v_batch_stride,
     v_head_stride,
     v_stride,
+    lengths_step,
+    padding_step,
+    table_stride,
+    page_size,
+    page_reciprocal,
+    page_shift,
+    pages,
     batch_heads,
     kv_heads,
     group,
     q_len,
     k_len,
-    diagonal,
+    dim,
+    causal,
     section,
+    window,
     splits,
-    split_size,
+    has_lse,
     scale,
     HEAD_DIM: tl.constexpr,
     DECODE: tl.constexpr,
+    PAGED: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
     DOT: tl.constexpr,
     BD: tl.constexpr = 0,
     PREFETCH: tl.constexpr = False,
 ):
-    """A program folds one split of the keys into BM rows. Position i sees the keys up to i + diagonal.
+    """A program folds one split of a sequence's keys into BM rows. Position i sees `window` keys, up to i + diagonal.
 
     With one split it writes `out` and `lse`. DECODE allows more, whose results go to `partial` and `lse`, for `merge`.
+    With PAGED, the batch strides of k and v lead from page to page, and `table` lists each sequence's pages.
     BD, if set, computes the scores in slices of that width, where a whole Q tile would not fit the registers.
     """
     SLICE: tl.constexpr = BD if BD else HEAD_DIM
     split = tl.program_id(0) % splits
-    batch_head, first_row = _locate(tl.program_id(0) // splits, batch_heads, section, group, q_len, BM)
+    batch_head, first_row = locate(tl.program_id(0) // splits, batch_heads, section, group, q_len, BM)
     batch, kv_head = batch_head // kv_heads, batch_head % kv_heads
     rows = first_row + tl.arange(0, BM)
     position, member = tl.minimum(rows // group, q_len - 1), rows % group
+    first_position, last_position = first_row // group, tl.minimum((first_row + BM - 1) // group, q_len - 1)
+
+    length = tl.load(lengths + batch * lengths_step, mask=lengths_step >= 0, other=k_len)
+    padded = tl.load(padding + batch * padding_step, mask=padding_step >= 0, other=0)
+    is_invalid = (padded < 0) | (padded > length) | (length > k_len)
+    length, padded = tl.where(is_invalid, 0, length), tl.where(is_invalid, 0, padded)
+    diagonal = length - q_len * causal
+    behind = diagonal - window + 1
 
     q_rows = batch * q_batch_stride + (kv_head * group + member) * q_head_stride + position * q_stride
     queries = as_stored(q, DOT) + q_rows[:, None] + tl.arange(0, SLICE)[None, :]
     row_scale = tl.full((BM,), scale, tl.float32)
     if SLICE == HEAD_DIM:
-        queries = tl.load(queries)
+        queries = tl.load(queries, mask=tl.arange(0, SLICE)[None, :] < dim, other=0)
         if DOT == "fp16" and queries.dtype == tl.int16:
             queries, q_factor = _to_fp16(queries)
             row_scale *= q_factor * HEADROOM
     # A scale of zero would turn a hidden score into NaN.
     row_scale = tl.maximum(row_scale, FP32_MIN_NORMAL)
-    keys = as_stored(k, DOT) + batch * k_batch_stride + kv_head * k_head_stride
-    values = as_stored(v, DOT) + batch * v_batch_stride + kv_head * v_head_stride
+    own = 0 if PAGED else batch
+    keys = as_stored(k, DOT) + own * k_batch_stride + kv_head * k_head_stride, k_stride, k_batch_stride
+    values = as_stored(v, DOT) + own * v_batch_stride + kv_head * v_head_stride, v_stride, v_batch_stride
+    paging = table + batch * table_stride, page_size, page_reciprocal, page_shift, pages
 
-    first = split * split_size
-    end = first + tl.minimum(split_size, k_len - first)
-    stop = tl.minimum(end, tl.minimum((first_row + BM - 1) // group, q_len - 1) + diagonal + 1)
-    last_visible = tl.minimum(position + diagonal, end - 1)
+    first = tl.maximum(padded, first_position + behind)
+    stop = tl.maximum(tl.minimum(length, last_position + diagonal + 1), first)
+    if DECODE:
+        split_size = tl.cdiv(stop - first, splits * BN) * BN
+        first = tl.minimum(first + split * split_size, stop)
+        stop = tl.minimum(first + split_size, stop)
+    visible = position + behind, tl.minimum(position + diagonal, stop - 1)
 
-    total = tl.zeros((BM, HEAD_DIM), tl.float32)
-    top = tl.full((BM,), -float("inf"), tl.float32)
-    mass = tl.zeros((BM,), tl.float32)
-    unit = tl.full((BM,), 1.0, tl.float32)
-    if not DECODE and DOT != "fp32":
+    zeros = tl.zeros((BM,), tl.float32)
+    state = tl.zeros((BM, HEAD_DIM), tl.float32), zeros - float("inf"), zeros, zeros + 1.0
+    gap_at, gap = 0, 0
+    if not DECODE and DOT != "fp32" and SLICE == HEAD_DIM:
         # On tensor cores the mask costs about as much as the softmax, so whole tiles that every row sees skip it.
-        seen_by_all = tl.minimum(end, first_row // group + diagonal + 1)
-        plain_stop = first + tl.maximum(seen_by_all - first, 0) // BN * BN
-        total, top, mass, unit = _attend(
-            total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride,
-            first, plain_stop, last_visible, BN, SLICE, DOT, PREFETCH, False,
+        gap_at = first + tl.cdiv(tl.maximum(last_position + behind - first, 0), BN) * BN
+        gap = tl.maximum(tl.minimum(stop, first_position + diagonal + 1) - gap_at, 0) // BN * BN
+        state = _attend(
+            state, queries, row_scale, keys, values, paging, dim, gap_at, gap_at + gap, 0, 0, visible,
+            BN, SLICE, DOT, PREFETCH, PAGED, False,
         )  # fmt: skip
-        first = plain_stop
     total, top, mass, unit = _attend(
-        total, top, mass, unit, queries, row_scale, keys, values, k_stride, v_stride,
-        first, stop, last_visible, BN, SLICE, DOT, PREFETCH, True,
+        state, queries, row_scale, keys, values, paging, dim, first, stop, gap_at, gap, visible,
+        BN, SLICE, DOT, PREFETCH, PAGED, True,
     )  # fmt: skip
 
+    # The host cannot check these numbers without waiting for the GPU, so a wrong one shows in the result.
+    if PAGED:
+        is_invalid |= _has_stray_page(paging, first, stop)
+    mass = tl.where(is_invalid, float("nan"), mass)
     live = rows < q_len * group
     slots = ((batch_head.to(tl.int64) * group + member) * q_len + position) * splits + split
     if not DECODE or splits == 1:
-        _store_result(as_stored(out, DOT), lse, slots, live, total, unit, top, mass, row_scale, False)
+        _store_result(as_stored(out, DOT), lse, has_lse, slots, live, dim, total, unit, top, mass, row_scale, False)
     else:
-        _store_result(partial, lse, slots, live, total, unit, top, mass, row_scale, True)
+        _store_result(partial, lse, has_lse, slots, live, dim, total, unit, top, mass, row_scale, True)
 
 
 @triton.jit
-def attention_tma(
-    q,
-    k,
-    v,
-    out,
-    lse,
-    q_batch_stride,
-    q_head_stride,
-    q_stride,
-    batch_heads,
-    kv_heads,
-    group,
-    q_len,
-    k_len,
-    diagonal,
-    section,
-    scale,
-    HEAD_DIM: tl.constexpr,
-    TMA: tl.constexpr,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
-    OVERLAP: tl.constexpr,
-):
-    """Prefill for Hopper. k and v are tensor descriptors, which give zeros outside their tensors.
-
-    With OVERLAP the product with V runs one tile late, so that the tensor cores work on it during the next softmax.
-    Its weights cross to that iteration in fp32: if they crossed in the form that the tensor cores read, ptxas would
-    wait for each instruction.
-    """
-    batch_head, first_row = _locate(tl.program_id(0), batch_heads, section, group, q_len, BM)
-    batch, kv_head = batch_head // kv_heads, batch_head % kv_heads
-    rows = first_row + tl.arange(0, BM)
-    position, member = tl.minimum(rows // group, q_len - 1), rows % group
-    q_rows = batch * q_batch_stride + (kv_head * group + member) * q_head_stride + position * q_stride
-    queries = tl.load(q + q_rows[:, None] + tl.arange(0, HEAD_DIM)[None, :])
-    scale = tl.maximum(scale, FP32_MIN_NORMAL)
-
-    stop = tl.minimum(k_len, tl.minimum((first_row + BM - 1) // group, q_len - 1) + diagonal + 1)
-    seen_by_all = tl.minimum(k_len, first_row // group + diagonal + 1)
-    last_visible = tl.minimum(position + diagonal, k_len - 1)
-
-    total = tl.zeros((BM, HEAD_DIM), tl.float32)
-    top = tl.full((BM,), -float("inf"), tl.float32)
-    mass = tl.zeros((BM,), tl.float32)
-    weights = tl.zeros((BM, BN), tl.float32)
-    decay = tl.zeros((BM,), tl.float32)
-    for start in range(0, stop, BN):
-        scores = tl.dot(queries, tl.trans(tl.reshape(k.load([batch, kv_head, start, 0]), (BN, HEAD_DIM))))
-        if OVERLAP:
-            total = _add_values(total, weights, decay, v.load([batch, kv_head, start - BN, 0]))
-        if start + BN > seen_by_all:
-            scores = _hide(scores, start, last_visible)
-        weights, decay, top, mass = _softmax_step(scores, scale, top, mass)
-        if not OVERLAP:
-            total = _add_values(total, weights, decay, v.load([batch, kv_head, start, 0]))
-    if OVERLAP:
-        last = (tl.cdiv(tl.maximum(stop, 0), BN) - 1) * BN
-        total = _add_values(total, weights, decay, v.load([batch, kv_head, last, 0]))
-
-    slots = (batch_head.to(tl.int64) * group + member) * q_len + position
-    _store_result(out, lse, slots, rows < q_len * group, total, 1.0, top, mass, scale, False)
-
-
-@triton.jit
-def _add_values(total, weights, decay, block):
-    values = tl.reshape(block, (weights.shape[1], total.shape[1]))
-    return tl.dot(weights.to(values.dtype), values, total * decay[:, None])
-
-
-@triton.jit
-def merge(partial, partial_lse, out, lse, splits, head_dim, MAX_SPLITS: tl.constexpr, BD: tl.constexpr):
+def merge(partial, partial_lse, out, lse, splits, head_dim, has_lse, MAX_SPLITS: tl.constexpr, BD: tl.constexpr):
     """Average BD columns of one row over its splits, each weighted by its mass. `partial_lse` is in base 2."""
     row = tl.program_id(0).to(tl.int64)
     columns = tl.program_id(1) * BD + tl.arange(0, BD)
     slots = row * splits + tl.arange(0, MAX_SPLITS)
     live = tl.arange(0, MAX_SPLITS) < splits
     logs = tl.load(partial_lse + slots, mask=live, other=-float("inf"))
-    results = tl.load(partial + slots[:, None] * head_dim + columns[None, :], mask=live[:, None], other=0.0)
+    pointers = partial + slots[:, None] * head_dim + columns[None, :]
+    results = tl.load(pointers, mask=live[:, None] & (columns < head_dim)[None, :], other=0.0)
 
     top = tl.max(logs)
-    blind = top == -float("inf")
-    weights = tl.exp2(logs - tl.where(blind, 0.0, top))
-    mass = tl.where(blind, 1.0, tl.sum(weights))
+    weights = tl.exp2(logs - tl.where(top == -float("inf"), 0.0, top))
+    mass = tl.sum(weights)
+    blind = mass == 0
+    mass = tl.where(blind, 1.0, mass)
     result = tl.sum(results * (weights / mass)[:, None], 0)
-    tl.store(out + row * head_dim + columns, result.to(out.dtype.element_ty))
-    tl.store(lse + row, tl.where(blind, float("inf"), (top + tl.log2(mass)) * LN_2), mask=tl.program_id(1) == 0)
+    tl.store(out + row * head_dim + columns, result.to(out.dtype.element_ty), mask=columns < head_dim)
+    is_wanted = (tl.program_id(1) == 0) & (has_lse != 0)
+    tl.store(lse + row, tl.where(blind, float("inf"), (top + tl.log2(mass)) * LN_2), mask=is_wanted)

@@ -7,6 +7,7 @@ from strata_kernels.ops._numerics.kernel import (
     add_bias,
     as_stored,
     dot_rows,
+    halves,
     power_of_two,
     rows_of,
     shift_into_fp16,
@@ -134,12 +135,16 @@ def linear(
 def linear_tma(
     x,
     weight,
+    row_scales,
+    column_scales,
     bias,
     out,
     M,
     N,
     K,
+    scale_step,
     bias_step,
+    fixed_scale,
     BATCH: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
@@ -148,15 +153,22 @@ def linear_tma(
 ):
     """The same product from tensor descriptors, whose edges TMA handles. Each program takes several tiles.
 
+    Each column's sum is scaled, by `fixed_scale` if the step is negative. With int8 operands, so is each row's.
     The two loops are flattened into one, so that the next tile's loads overlap this tile's store.
     """
+    SUM: tl.constexpr = tl.int32 if x.dtype == tl.int8 else tl.float32
     for index in tl.range(tl.program_id(0), tl.cdiv(M, BM) * tl.cdiv(N, BN), tl.num_programs(0), flatten=True):
         tile_m, tile_n = tile_of(index, M, N, BM, BN)
-        total = tl.zeros((BM, BN), tl.float32)
+        sums = tl.zeros((BM, BN), SUM)
         for start in range(0, K, BK):
-            total = tl.dot(x.load([tile_m * BM, start]), tl.trans(weight.load([tile_n * BN, start])), total)
-        total = add_bias(total, bias, tile_n * BN + tl.arange(0, BN), N, bias_step)
+            xs, ws = x.load([tile_m * BM, start]), weight.load([tile_n * BN, start])
+            sums = tl.dot(xs, tl.trans(ws), sums, out_dtype=SUM)
+        rows, columns = tile_m * BM + tl.arange(0, BM), tile_n * BN + tl.arange(0, BN)
+        is_scaled = columns < tl.where(scale_step >= 0, N, 0)
+        total = sums.to(tl.float32) * tl.load(column_scales + columns * scale_step, is_scaled, fixed_scale)[None, :]
+        if x.dtype == tl.int8:
+            total *= tl.load(row_scales + rows, mask=rows < M, other=0)[:, None]
         # In halves, to leave shared memory for one more stage of loads.
-        left, right = tl.split(tl.permute(tl.reshape(total.to(out.dtype), (BM, 2, HALF_BN)), (0, 2, 1)))
+        left, right = halves(add_bias(total, bias, columns, N, bias_step).to(out.dtype))
         out.store([tile_m * BM, tile_n * BN], left)
         out.store([tile_m * BM, tile_n * BN + HALF_BN], right)

@@ -8,15 +8,13 @@ from strata_kernels.errors import LaunchError
 from strata_kernels.format.entries import Variant
 from strata_kernels.ops import _product, _wheel
 from strata_kernels.ops._checks import check_form, check_out, check_tensors
-from strata_kernels.ops._rows import as_matrix, is_describable, matrix_pairs
+from strata_kernels.ops._repeating import empty, repeated
+from strata_kernels.ops._rows import as_matrix
 from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
 from strata_kernels.ops._wheel import Config
-from strata_kernels.runtime.launching.descriptors import Descriptor
-
-# Encoding descriptors takes the host tens of microseconds, so they serve only work that takes the GPU longer.
-_TMA_MIN_PRODUCTS = 2**36
 
 
+@repeated
 def linear(
     x: torch.Tensor,
     weight: torch.Tensor,
@@ -36,7 +34,7 @@ def linear(
     shape = (*x.shape[:-1], weight.shape[0])
     tracked = wants_gradient("linear", out, x, weight, bias)
     if out is None:
-        out = x.new_empty(shape)
+        out = empty(x, shape)
         _OP(as_matrix(x), weight, bias, as_matrix(out), workspace, config=config)
     else:
         check_out("linear", out, x.dtype, shape)
@@ -53,7 +51,7 @@ def linear_workspace_size(
     """
     check_tensors("linear", x=x, weight=weight)
     _check_weight(x, weight)
-    variant = _product.choose_variant("linear", x, len(weight), config, _wheel.built("linear_tma", x.dtype, x.device))
+    variant = _product.choose_variant("linear", x, len(weight), config, _product.with_tma("linear", x, weight, config))
     return _product.workspace_size(variant, x, minimum=minimum)
 
 
@@ -73,35 +71,24 @@ def _launch(
     workspace: torch.Tensor | None,
     config: Config | None,
 ) -> None:
-    variant = _choose_variant(x, weight, out, config)
+    variant = choose_variant(x, weight, out, config)
     _product.check_memory("linear", variant, x, out, workspace, weight=weight, bias=bias)
-    biases, bias_step = (_wheel.null(x.dtype, x.device), -1) if bias is None else (bias, bias.stride(0))
+    _product.multiply(variant, x, out, workspace, config, arguments_of(variant, weight, bias))
+
+
+def choose_variant(x: torch.Tensor, weight: torch.Tensor, out: torch.Tensor, config: Config | None) -> Variant:
+    with_tma = _product.with_tma("linear", x, weight, config, x, weight, out)
+    return _product.choose_variant("linear", x, len(weight), config, with_tma)
+
+
+def arguments_of(variant: Variant, weight: torch.Tensor, bias: torch.Tensor | None) -> _product.Arguments:
+    biases, bias_step = _wheel.optional(bias, weight.dtype, weight.device)
 
     def arguments(rows: torch.Tensor, shifts: torch.Tensor, result: torch.Tensor) -> tuple[Any, ...]:
         strides = *rows.stride(), *weight.stride(), result.stride(0), bias_step
         return rows, weight, biases, shifts, result, rows.shape[0], *weight.shape, *strides
 
-    if variant.kernel == "linear":
-        _product.multiply(variant, x, out, workspace, config, arguments)
-        return
-    for rows, result in matrix_pairs(x, out):
-        programs = min(_product.count_tiles(len(rows), len(weight), variant.config), _wheel.sm_count(x.device))
-        _wheel.cache().kernel("linear_tma")[(programs,)](
-            *(Descriptor(rows), Descriptor(weight), biases, Descriptor(result), len(rows), *weight.shape, bias_step),
-            BATCH="huge",
-            **({"config": dict(config)} if config else {}),
-        )
-
-
-def _choose_variant(x: torch.Tensor, weight: torch.Tensor, out: torch.Tensor, config: Config | None) -> Variant:
-    is_huge = x.numel() * weight.shape[0] >= _TMA_MIN_PRODUCTS and min(x.shape[:-1].numel(), len(weight)) >= 256
-    with_tma = _wheel.built("linear_tma", x.dtype, x.device) if is_huge or config else ()
-    # Rows of whole 16-byte units, so that TMA's last store ends where the row does.
-    if with_tma and (len(weight) % 8 or not all(map(is_describable, (x, weight, out)))):
-        with_tma = ()
-    if with_tma and not config:
-        return with_tma[0]
-    return _product.choose_variant("linear", x, weight.shape[0], config, with_tma)
+    return arguments if variant.kernel == "linear" else _product.tma_arguments(weight, bias)
 
 
 _OP = TorchOp("linear", "Tensor x, Tensor weight, Tensor? bias, Tensor(a!) out, Tensor(b!)? workspace", _launch)

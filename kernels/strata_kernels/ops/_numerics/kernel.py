@@ -128,3 +128,9 @@ def store_product(out, bias, total, rows, live, first_column, N, out_stride, bia
     else:
         pointers = out + rows[:, None] * out_stride + columns[None, :]
         store_rounded(pointers, total, live[:, None] & (columns < N)[None, :])
+
+
+@triton.jit
+def halves(tile):
+    """Its left and right columns."""
+    return tl.split(tl.permute(tl.reshape(tile, (tile.shape[0], 2, tile.shape[1] // 2)), (0, 2, 1)))

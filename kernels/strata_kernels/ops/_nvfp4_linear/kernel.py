@@ -121,3 +121,12 @@ def nvfp4_linear(
     store_product(
         as_stored(out, DOT), as_stored(bias, DOT), total, rows, x_live, tile_n * BN, N, out_stride, bias_step, BN
     )
+
+
+@triton.jit
+def decode(weight, block_scales, out, count, BLOCKS: tl.constexpr):
+    """Each code times its block's scale, for `count` blocks."""
+    blocks = tl.program_id(0).to(tl.int64) * BLOCKS + tl.arange(0, BLOCKS)[:, None]
+    codes = tl.load(weight.to(tl.pointer_type(tl.uint64)) + blocks, mask=blocks < count)
+    values = _decode(codes, tl.load(block_scales + blocks, mask=blocks < count)) * DECODED_UNIT
+    tl.store(out + blocks * 16 + tl.arange(0, 16)[None, :], values.to(out.dtype.element_ty), mask=blocks < count)

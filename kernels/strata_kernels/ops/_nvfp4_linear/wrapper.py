@@ -7,7 +7,9 @@ import torch
 from strata_kernels.errors import LaunchError
 from strata_kernels.ops import _product, _wheel
 from strata_kernels.ops._checks import check_form, check_out, check_tensors
-from strata_kernels.ops._rows import as_matrix
+from strata_kernels.ops._linear.decoding import decoded_parts, decoded_size
+from strata_kernels.ops._repeating import empty, launch, repeated
+from strata_kernels.ops._rows import as_matrix, divide_up
 from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
 from strata_kernels.ops._wheel import Config
 
@@ -15,6 +17,7 @@ _NAME = "nvfp4_linear"
 BLOCK = 16
 
 
+@repeated
 def nvfp4_linear(
     x: torch.Tensor,
     weight: torch.Tensor,
@@ -54,7 +57,7 @@ def nvfp4_linear(
     shape = (*x.shape[:-1], columns)
     tracked = wants_gradient(_NAME, out, x, scale, bias)
     if out is None:
-        out = x.new_empty(shape)
+        out = empty(x, shape)
         _OP(as_matrix(x), codes, scales, scale, float(fixed_scale), bias, as_matrix(out), workspace, config=config)
     else:
         check_out(_NAME, out, x.dtype, shape)
@@ -65,9 +68,11 @@ def nvfp4_linear(
 def nvfp4_linear_workspace_size(
     x: torch.Tensor, weight: torch.Tensor, *, minimum: bool = False, config: Config | None = None
 ) -> int:
-    """As `linear_workspace_size`, for `nvfp4_linear`."""
+    """As `linear_workspace_size`. On sm90, a large product is quicker with room to decode the weight into."""
     check_tensors(_NAME, x=x, weight=weight)
     _check_shapes(x, weight)
+    if not (minimum or config) and _product.with_tma("linear", x, weight, None, x):
+        return decoded_size(x, len(weight))
     return _product.workspace_size(_product.choose_variant(_NAME, x, len(weight), config), x, minimum=minimum)
 
 
@@ -104,7 +109,7 @@ def _launch(
 ) -> None:
     if weight.data_ptr() % 8:
         raise LaunchError(f"{_NAME}: weight must start at a multiple of 8 bytes. Clone it once, as you load it.")
-    biases, bias_step = (_wheel.null(x.dtype, x.device), -1) if bias is None else (bias, bias.stride(0))
+    biases, bias_step = _wheel.optional(bias, x.dtype, x.device)
     scale = _wheel.null(torch.float32, x.device) if tensor_scale is None else tensor_scale
 
     def arguments(rows: torch.Tensor, shifts: torch.Tensor, result: torch.Tensor) -> tuple[Any, ...]:
@@ -115,7 +120,20 @@ def _launch(
     inputs = {"weight": weight, "block_scales": block_scales, "tensor_scale": tensor_scale, "bias": bias}
     variant = _product.choose_variant(_NAME, x, weight.shape[0], config)
     _product.check_memory(_NAME, variant, x, out, workspace, **inputs)
-    _product.multiply(variant, x, out, workspace, config, arguments)
+    has_room = workspace is None or workspace.nbytes >= decoded_size(x, len(weight), minimum=True)
+    if config or not has_room or not (with_tma := _product.with_tma("linear", x, weight, None, x, out)):
+        _product.multiply(variant, x, out, workspace, config, arguments)
+        return
+    room = empty(x, (decoded_size(x, len(weight)),), torch.uint8) if workspace is None else workspace
+    scales = None if tensor_scale is None else tensor_scale.view(()).expand(len(weight))
+    for part, dense in decoded_parts(x, len(weight), room):
+        launch("nvfp4_decode", _decoding_grid, weight[part], block_scales[part], dense, dense.numel() // BLOCK)
+        product = _product.tma_arguments(dense, None if bias is None else bias[part], scales, fixed_scale)
+        _product.multiply(with_tma[0], x, out[..., part], None, None, product)
+
+
+def _decoding_grid(values: Config) -> tuple[int]:
+    return (divide_up(values["count"], values["BLOCKS"]),)
 
 
 _OP = TorchOp(

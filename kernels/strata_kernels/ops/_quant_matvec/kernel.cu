@@ -6,7 +6,6 @@
 #include <cuda_bf16.h>
 
 #include <strata/compat.cuh>
-#include <type_traits>
 
 #include "formats.cuh"
 
@@ -17,7 +16,7 @@ struct Problem {
   const uint16_t* bias;
   uint16_t* out;
   int64_t x_stride, x_step, weight_stride, weight_bytes, bias_step, out_stride, rows;
-  int32_t columns;
+  int32_t tokens, columns;
   bool is_bf16;
 };
 
@@ -50,8 +49,10 @@ __device__ __forceinline__ void load_eight(const Problem& p, int token, int colu
 }
 
 // A staged slice. Bytes lie as [token][16-byte chunk of a unit][unit], so that a warp's reads share no bank.
-template <int kBlocks>
+template <class Format>
 struct Window {
+  static constexpr int kBlocks = Format::kBlocks;
+
   int4* bytes;
   float2* factors;  // [token][block]: the block's scale, and that times the sum of its bytes
   int units;
@@ -70,7 +71,7 @@ struct Window {
       const int live = min(item, all_pieces - 1), token = tokens == 1 ? 0 : live / pieces;
       const int piece = live - token * pieces;
       float values[8];
-      load_eight(p, token, first_column + piece * 8, values);
+      load_eight(p, min(token, p.tokens - 1), first_column + Format::place(piece / 4) * 32 + piece % 4 * 8, values);
 
       // Compared as bits, a NaN is the largest, so it reaches the scale and the result.
       uint32_t peak_bits = 0;
@@ -102,8 +103,9 @@ struct Window {
 
 // Adds this lane's units of a slice to the sums of a warp's rows.
 template <class Format, int kTokens>
-__device__ __forceinline__ void multiply(const Window<Format::kBlocks>& window, const uint8_t* (&rows)[kRowsPerWarp],
-                                         const uint8_t* end, float (&sums)[kRowsPerWarp][kTokens]) {
+__device__ __forceinline__ void multiply(const Window<Format>& window, const uint8_t* (&rows)[kRowsPerWarp],
+                                         const uint8_t* end, const uint32_t* table,
+                                         float (&sums)[kRowsPerWarp][kTokens]) {
 #pragma unroll 1
   for (int unit = threadIdx.x % 32; unit < window.units; unit += 32) {
     Format raw[kRowsPerWarp];
@@ -111,7 +113,7 @@ __device__ __forceinline__ void multiply(const Window<Format::kBlocks>& window, 
 #pragma unroll
     for (int r = 0; r < kRowsPerWarp; ++r) raw[r].fetch(rows[r], unit, end);
 #pragma unroll
-    for (int r = 0; r < kRowsPerWarp; ++r) raw[r].decode(unit, weights[r]);
+    for (int r = 0; r < kRowsPerWarp; ++r) raw[r].decode(unit, table, weights[r]);
 #pragma unroll
     for (int token = 0; token < kTokens; ++token) {
 #pragma unroll
@@ -121,10 +123,14 @@ __device__ __forceinline__ void multiply(const Window<Format::kBlocks>& window, 
         const float2 factor = window.factor(token, unit * Format::kBlocks + b);
 #pragma unroll
         for (int r = 0; r < kRowsPerWarp; ++r) {
-          int dot = 0;
+          int dots[2] = {};
 #pragma unroll
-          for (int i = 0; i < 8; ++i) dot = strata::dp4a(weights[r][b].bytes[i], bytes[i], dot);
-          sums[r][token] = fmaf(weights[r][b].scale, factor.x * dot, sums[r][token]);
+          for (int i = 0; i < 8; ++i) {
+            int& dot = dots[Format::kHasHalves && i >= 4];
+            dot = strata::dp4a(weights[r][b].bytes[i], bytes[i], dot);
+          }
+          sums[r][token] = fmaf(weights[r][b].scale, factor.x * dots[0], sums[r][token]);
+          if (Format::kHasHalves) sums[r][token] = fmaf(weights[r][b].second_scale, factor.x * dots[1], sums[r][token]);
           if (Format::kHasOffset) sums[r][token] = fmaf(-weights[r][b].offset, factor.y, sums[r][token]);
         }
       }
@@ -133,16 +139,18 @@ __device__ __forceinline__ void multiply(const Window<Format::kBlocks>& window, 
 }
 
 // Shared memory holds, for each token, a slice's bytes, a float2 for each 32 of them, and the sum of each row.
+// With fewer tokens than kTokens, the last is repeated.
 template <class Format, int kTokens>
-__global__ void __launch_bounds__(kThreads, kTokens <= 2 ? 2 : 1)
+__global__ void __launch_bounds__(kThreads, kTokens <= 2 && Format::kIsLight ? 2 : 1)
     kernel(const uint16_t* x, const uint8_t* weight, const uint16_t* bias, uint16_t* out, int64_t x_stride,
            int64_t x_step, int64_t weight_stride, int64_t weight_bytes, int64_t bias_step, int64_t out_stride,
-           int64_t all_rows, int columns, bool is_bf16, int slice, int rows_per_block) {
+           int64_t all_rows, int tokens, int columns, bool is_bf16, int slice, int rows_per_block) {
   const Problem p{x, weight, bias, out, x_stride, x_step, weight_stride, weight_bytes, bias_step, out_stride,
-                  all_rows, columns, is_bf16};
+                  all_rows, tokens, columns, is_bf16};
   constexpr int kUnit = 32 * Format::kBlocks;
   extern __shared__ int4 shared[];
-  Window<Format::kBlocks> window{shared, reinterpret_cast<float2*>(shared + kTokens * slice / 16)};
+  const uint32_t* table = gguf::stage_table<Format>();
+  Window<Format> window{shared, reinterpret_cast<float2*>(shared + kTokens * slice / 16)};
   float* totals = reinterpret_cast<float*>(window.factors + kTokens * slice / 32);
 
   const int64_t first_row = int64_t{blockIdx.x} * rows_per_block;
@@ -161,7 +169,7 @@ __global__ void __launch_bounds__(kThreads, kTokens <= 2 ? 2 : 1)
 #pragma unroll
       for (int r = 0; r < kRowsPerWarp; ++r) rows[r] = weights + min(row + r, row_count - 1) * p.weight_stride;
       float sums[kRowsPerWarp][kTokens] = {};
-      multiply<Format>(window, rows, end, sums);
+      multiply<Format>(window, rows, end, table, sums);
 #pragma unroll
       for (int r = 0; r < kRowsPerWarp; ++r) {
 #pragma unroll
@@ -177,7 +185,7 @@ __global__ void __launch_bounds__(kThreads, kTokens <= 2 ? 2 : 1)
     __syncthreads();
   }
 
-  for (int item = threadIdx.x; item < kTokens * kMaxRowsPerBlock; item += kThreads) {
+  for (int item = threadIdx.x; item < tokens * kMaxRowsPerBlock; item += kThreads) {
     const int token = item / kMaxRowsPerBlock, row = item % kMaxRowsPerBlock;
     if (row >= row_count) continue;
     const float bias = p.bias ? widen(p.bias[(first_row + row) * p.bias_step], p.is_bf16) : 0.f;

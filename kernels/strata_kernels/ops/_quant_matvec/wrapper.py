@@ -2,14 +2,16 @@
 
 import enum
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from strata_kernels.errors import LaunchError, UnsupportedError
+from strata_kernels.errors import LaunchError
 from strata_kernels.ops import _wheel
-from strata_kernels.ops._checks import check_apart, check_form, check_out, check_tensors, span
-from strata_kernels.ops._rows import as_matrix, matrix_pairs
+from strata_kernels.ops._checks import check_apart, check_form, check_out, check_tensors
+from strata_kernels.ops._quant_matvec.formats import FORMATS, check_rows, check_weight, format_name
+from strata_kernels.ops._repeating import empty, launch, repeated
+from strata_kernels.ops._rows import as_matrix, divide_up, matrix_pairs, span
 from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
 
 _NAME = "quant_matvec"
@@ -18,15 +20,7 @@ _ROWS_PER_WARP, _MAX_ROWS_PER_BLOCK = 2, 128  # as in kernel.cu
 _SLICE_MULTIPLE = 2048  # one step of a warp through Q4_K, so that no lane idles in a whole slice
 
 
-class _Format(NamedTuple):
-    weights: int  # in a block
-    size: int  # of a block, in bytes
-    alignment: int
-
-
-_FORMATS = {"Q8_0": _Format(32, 34, 2), "Q4_K": _Format(256, 144, 16)}
-
-
+@repeated
 def quant_matvec(
     x: torch.Tensor,
     weight: torch.Tensor,
@@ -37,25 +31,17 @@ def quant_matvec(
 ) -> torch.Tensor:
     """x @ dequantize(weight).T + bias, for up to 8 tokens. x is rounded to 8 bits, with a scale for each 32 columns.
 
-    x is (..., K). weight is (N, bytes of a row) in uint8, as a GGUF file holds it. quant_type is "Q8_0" or "Q4_K", or
-    that member of `gguf.GGMLQuantizationType`.
+    x is (..., K). weight is (N, bytes of a row) in uint8, as a GGUF file holds it. quant_type is a name such as "Q4_K",
+    or that member of `gguf.GGMLQuantizationType`.
     """
     check_tensors(_NAME, x=x, weight=weight, bias=bias, out=out)
-    name = quant_type.name if isinstance(quant_type, enum.Enum) else quant_type
-    if not isinstance(name, str) or name not in _FORMATS:
-        raise UnsupportedError(f"{_NAME}: quant_type is {name!r}. Those built are {' and '.join(_FORMATS)}.")
-    block = _FORMATS[name]
-    if x.dim() < 1 or weight.dim() != 2 or x.shape[-1] % block.weights:
-        raise LaunchError(
-            f"{_NAME}: x has shape {tuple(x.shape)} and weight {tuple(weight.shape)}. They must be (..., K) and "
-            f"(N, bytes of a row), with K a multiple of {block.weights} for {name}."
-        )
-    check_form(_NAME, "weight", weight, torch.uint8, (weight.shape[0], x.shape[-1] // block.weights * block.size))
+    name = format_name(_NAME, quant_type)
+    check_weight(_NAME, x, weight, name)
     check_form(_NAME, "bias", bias, x.dtype, weight.shape[:1])
     shape = (*x.shape[:-1], weight.shape[0])
     tracked = wants_gradient(_NAME, out, x, bias)
     if out is None:
-        out = x.new_empty(shape)
+        out = empty(x, shape)
         _OP(as_matrix(x), weight, name, bias, as_matrix(out))
     else:
         check_out(_NAME, out, x.dtype, shape)
@@ -67,31 +53,25 @@ def _launch(
     x: torch.Tensor, weight: torch.Tensor, quant_type: str, bias: torch.Tensor | None, out: torch.Tensor, _: None
 ) -> None:
     if (tokens := x.shape[:-1].numel()) > MAX_TOKENS:
-        raise LaunchError(
-            f"{_NAME}: x holds {tokens} tokens, and the most is {MAX_TOKENS}. Pass them in several calls."
-        )
-    if x.shape[-1] >= 2**31:
-        raise LaunchError(f"{_NAME}: x has {x.shape[-1]} columns, and they must number below 2**31.")
+        raise LaunchError(f"{_NAME}: x holds {tokens} tokens, and the most is {MAX_TOKENS}. Call ops.quant_linear.")
     check_apart(_NAME, "out", out, x=x, weight=weight, bias=bias)
-    if not out.numel():
-        return
-    alignment = _FORMATS[quant_type].alignment
-    if weight.numel() and (weight.stride(1) != 1 or (weight.data_ptr() | weight.stride(0)) % alignment):
-        raise LaunchError(
-            f"{_NAME}: each row of a {quant_type} weight must be dense and start at a multiple of {alignment} bytes. "
-            "Copy it once, as you load it: weight.clone(memory_format=torch.contiguous_format)."
-        )
-    kernel, device = _wheel.cache().kernel(_NAME), x.device
-    bias_step = 0 if bias is None else bias.stride(0)
-    bias = _wheel.null(x.dtype, device) if bias is None else bias
-    for rows, result in matrix_pairs(x, out):
-        strides = (*rows.stride(), weight.stride(0), span(weight), bias_step, result.stride(0))
-        values = (rows, weight, bias, result, *strides, weight.shape[0], rows.shape[1], x.dtype == torch.bfloat16)
-        columns, options, wave = _window(device, x.dtype, quant_type, *rows.shape)
-        # Each block stages the whole window, so there are as few as fill the GPU, in whole waves.
-        blocks = -(-weight.shape[0] // (wave * _MAX_ROWS_PER_BLOCK)) * wave
-        rows_per_block = -(-weight.shape[0] // (blocks * _ROWS_PER_WARP)) * _ROWS_PER_WARP
-        kernel[(-(-weight.shape[0] // rows_per_block),)](*values, columns, rows_per_block, **options)
+    if out.numel():
+        check_rows(_NAME, weight, quant_type)
+        multiply(x, weight, quant_type, bias, out)
+
+
+def multiply(x: torch.Tensor, weight: torch.Tensor, name: str, bias: torch.Tensor | None, out: torch.Tensor) -> None:
+    """One launch for each MAX_TOKENS tokens."""
+    biases, bias_step = _wheel.optional(bias, x.dtype, x.device)
+    for all_rows, results in matrix_pairs(x, out):
+        for rows, result in zip(all_rows.split(MAX_TOKENS), results.split(MAX_TOKENS), strict=True):
+            strides = *rows.stride(), weight.stride(0), span(weight), bias_step, result.stride(0)
+            values = rows, weight, biases, result, *strides, len(weight), *rows.shape, x.dtype == torch.bfloat16
+            columns, options, wave = _window(x.device, x.dtype, name, *rows.shape)
+            # Each block stages the whole window, so there are as few as fill the GPU, in whole waves.
+            blocks = divide_up(len(weight), wave * _MAX_ROWS_PER_BLOCK) * wave
+            rows_per_block = divide_up(len(weight), blocks * _ROWS_PER_WARP) * _ROWS_PER_WARP
+            launch(_NAME, (divide_up(len(weight), rows_per_block),), *values, columns, rows_per_block, **options)
 
 
 def window_size(tokens: int, columns: int, limit: int) -> tuple[int, int]:
@@ -107,10 +87,11 @@ def _window(
     device: torch.device, dtype: torch.dtype, quant_type: str, tokens: int, columns: int
 ) -> tuple[int, dict[str, Any], int]:
     """The columns of a slice, the launch's options, and how many blocks the GPU holds at once."""
-    constants = {"Q4_K": quant_type == "Q4_K", "TOKENS": tokens}
+    tokens = 1 << (tokens - 1).bit_length()
+    constants = {"FORMAT": FORMATS[quant_type].number, "TOKENS": tokens}
     variant, *_ = _wheel.variants(_NAME, dtype, device, **constants)
     gpu = _wheel.cache().selection(device).device
-    staged, shared = window_size(tokens, columns, min(variant.shared, gpu.shared_limit))
+    staged, shared = window_size(tokens, columns, min(variant.shared, gpu.shared_limit - variant.static_shared))
     resident = _wheel.cache().kernel(_NAME).occupancy(variant, device=device, shared=shared)
     return staged, constants | {"shared": shared}, max(resident, 1) * gpu.sm_count
 

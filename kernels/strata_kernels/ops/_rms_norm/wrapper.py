@@ -9,6 +9,7 @@ from strata_kernels.errors import LaunchError
 from strata_kernels.format.entries import Variant
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._checks import check_apart, check_form, check_out, check_tensors
+from strata_kernels.ops._repeating import empty, launch, repeated
 from strata_kernels.ops._rows import as_matrix, divide_up, matrix_pairs
 from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
 from strata_kernels.ops._wheel import Config
@@ -16,6 +17,7 @@ from strata_kernels.ops._wheel import Config
 _DEFAULT_EPS = torch.finfo(torch.float32).eps
 
 
+@repeated
 def rms_norm(
     x: torch.Tensor,
     normalized_shape: Sequence[int] | int,
@@ -40,7 +42,7 @@ def rms_norm(
     tracked = wants_gradient("rms_norm", out, x, weight)
     rows, gains = _flat(x, len(shape)), None if weight is None else _flat(weight, len(shape))
     if out is None:
-        out = x.new_empty(x.shape)
+        out = empty(x, x.shape)
         _OP(as_matrix(rows), gains, epsilon, as_matrix(_flat(out, len(shape))), config=config)
     else:
         check_out("rms_norm", out, x.dtype, x.shape)
@@ -64,10 +66,9 @@ def _launch(x: torch.Tensor, weight: torch.Tensor | None, eps: float, out: torch
     if not out.numel():
         return
     gains, gain_step = (_wheel.null(x.dtype, x.device), 1) if weight is None else (weight, weight.stride(0))
-    launch = _wheel.cache().kernel("rms_norm")[_grid]
     for rows, result in matrix_pairs(x, out):
         strides = *rows.stride(), gain_step, result.stride(0)
-        launch(rows, gains, result, *rows.shape, *strides, eps, int(weight is not None), **settings)
+        launch("rms_norm", _grid, rows, gains, result, *rows.shape, *strides, eps, int(weight is not None), **settings)
 
 
 @functools.lru_cache(maxsize=256)
@@ -80,8 +81,8 @@ def _candidates(columns: int, dtype: torch.dtype, device: torch.device) -> tuple
     return tuple(sorted(_wheel.variants("rms_norm", dtype, device), key=misfit))
 
 
-def _grid(launch: Config) -> tuple[int]:
-    return (divide_up(launch["M"], launch["BM"]),)
+def _grid(values: Config) -> tuple[int]:
+    return (divide_up(values["M"], values["BM"]),)
 
 
 _OP = TorchOp("rms_norm", "Tensor x, Tensor? weight, float eps, Tensor(a!) out", _launch)

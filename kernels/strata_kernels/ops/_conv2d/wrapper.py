@@ -1,0 +1,130 @@
+"""Checks and launches `conv2d`."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+
+from strata_kernels.errors import LaunchError, UnsupportedError
+from strata_kernels.format.entries import Variant
+from strata_kernels.ops import _product, _wheel
+from strata_kernels.ops._checks import check_apart, check_channels_last, check_form, check_tensors
+from strata_kernels.ops._repeating import empty, launch, repeated
+from strata_kernels.ops._rows import channels_last_strides, divide_up, is_describable
+from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
+from strata_kernels.ops._wheel import Config
+from strata_kernels.runtime.launching.descriptors import Descriptor
+
+_NAME = "conv2d"
+# Encoding descriptors takes the host tens of microseconds, so they serve only work that takes the GPU longer.
+_TMA_MIN_PRODUCTS = 2**35
+
+
+@repeated
+def conv2d(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    *,
+    out: torch.Tensor | None = None,
+    config: Config | None = None,
+) -> torch.Tensor:
+    """torch's `conv2d` for 1 x 1 and 3 x 3 weights, summed in fp32 and rounded once.
+
+    x is (batch, C, height, width) and weight (N, C, size, size). The weight and the result are channels-last.
+    """
+    check_tensors(_NAME, x=x, weight=weight, bias=bias, out=out)
+    if x.dim() != 4 or weight.dim() != 4:
+        raise LaunchError(
+            f"{_NAME}: x has shape {tuple(x.shape)} and weight {tuple(weight.shape)}. "
+            "They must be (batch, C, height, width) and (N, C, size, size)."
+        )
+    channels, size = weight.shape[0], weight.shape[2]
+    if size not in (1, 3) or weight.shape[3] != size:
+        raise UnsupportedError(f"{_NAME}: the weight is {size} x {weight.shape[3]}. Use torch, or 1 x 1 or 3 x 3.")
+    check_channels_last(_NAME, "weight", weight, x.dtype, (channels, x.shape[1], size, size))
+    check_form(_NAME, "bias", bias, x.dtype, (channels,))
+    strides, paddings = _pair("stride", stride, (1, 2)), _pair("padding", padding, (0, 1))
+    sides = [(x.shape[2 + axis] + 2 * paddings[axis] - size) // strides[axis] + 1 for axis in (0, 1)]
+    if min(sides) < 1:
+        raise LaunchError(f"{_NAME}: x has shape {tuple(x.shape)}, which is smaller than the weight. Pad it.")
+    shape = (x.shape[0], channels, *sides)
+    tracked = wants_gradient(_NAME, out, x, weight, bias)
+    if out is None:
+        out = empty(x, shape, strides=channels_last_strides(shape))
+    check_channels_last(_NAME, "out", out, x.dtype, shape)
+    _OP(x, weight, bias, *strides, *paddings, out, config=config)
+    return without_gradient(_NAME, out, x, weight, bias) if tracked else out
+
+
+def _pair(name: str, given: int | Sequence[int], allowed: tuple[int, int]) -> tuple[int, int]:
+    pair = tuple(given) if isinstance(given, (tuple, list)) else (given, given)
+    if len(pair) != 2 or not all(isinstance(each, int) and each in allowed for each in pair):
+        raise UnsupportedError(f"{_NAME}: {name} is {given!r}. Give {allowed[0]} or {allowed[1]}, or a pair of those.")
+    return pair
+
+
+def _launch(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    line_step: int,
+    pixel_step: int,
+    line_padding: int,
+    pixel_padding: int,
+    out: torch.Tensor,
+    config: Config | None,
+) -> None:
+    check_apart(_NAME, "out", out, x=x, weight=weight, bias=bias)
+    (images, channels, *sides), depth, taps = out.shape, x.shape[1], weight.shape[2] ** 2
+    pixels, source, result = images * sides[0] * sides[1], x.permute(0, 2, 3, 1), out.permute(0, 2, 3, 1)
+    if max(pixels, taps * depth, channels) >= 2**31:
+        raise LaunchError(f"{_NAME}: the result has {pixels} pixels, and the limit is 2**31. Pass fewer images.")
+    matrix = weight.permute(0, 2, 3, 1).view(channels, taps * depth)
+    candidates = _candidates(_NAME, pixels, channels, x.dtype, x.device)
+    is_huge = out.numel() * taps * depth >= _TMA_MIN_PRODUCTS
+    if (is_huge or config) and line_step == pixel_step == 1 and all(map(is_describable, (source, matrix, result))):
+        whole = _candidates("conv2d_tma", pixels, channels, x.dtype, x.device)
+        # A block of the weight must not run into the next tap.
+        candidates = tuple(variant for variant in whole if depth % variant.config["BK"] == 0) + candidates
+    variant = _wheel.with_config(candidates, config, x.device) if config else candidates[0]
+    if not out.numel():
+        return
+    settings = variant.constants | ({"config": dict(config)} if config else {})
+    biases, bias_step = _wheel.optional(bias, x.dtype, x.device)
+    if variant.kernel == _NAME:
+        sizes = pixels, channels, depth, *x.shape[2:], *sides, *source.stride(), taps, line_step, pixel_step
+        launch(_NAME, _grid, x, weight, biases, out, *sizes, line_padding, pixel_padding, bias_step, **settings)
+        return
+    tensors = Descriptor(source), Descriptor(matrix), biases, Descriptor(result)
+    numbers = images, channels, depth, *sides, taps, line_padding, pixel_padding, bias_step
+    launch(variant.kernel, (_wheel.sm_count(x.device),), *tensors, *numbers, **settings)
+
+
+@functools.lru_cache(maxsize=256)
+def _candidates(
+    kernel: str, pixels: int, channels: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Variant, ...]:
+    """The best first: the widest tile that the channels mostly fill, and that gives most SMs work."""
+
+    def misfit(variant: Variant) -> tuple[bool, bool, int]:
+        width = variant.config["BN"]
+        tiles = divide_up(pixels, variant.config.get("BM", 1)) * divide_up(channels, width)
+        is_wasteful = 4 * channels < 3 * divide_up(channels, width) * width or 2 * tiles <= _wheel.sm_count(device)
+        return variant.general, is_wasteful, width if is_wasteful else -width
+
+    return tuple(sorted((_wheel.variants if kernel == _NAME else _wheel.built)(kernel, dtype, device), key=misfit))
+
+
+def _grid(values: Config) -> tuple[int]:
+    return (_product.count_tiles(values["M"], values["N"], values),)
+
+
+_OP = TorchOp(
+    _NAME,
+    "Tensor x, Tensor weight, Tensor? bias, int line_step, int pixel_step, int line_padding, int pixel_padding, "
+    "Tensor(a!) out",
+    _launch,
+)

@@ -1,0 +1,1 @@
+"""`ops.group_norm`."""

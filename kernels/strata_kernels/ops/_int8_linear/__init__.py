@@ -1,0 +1,1 @@
+"""`ops.int8_linear`."""

@@ -1,0 +1,1 @@
+"""`ops.quant_linear`."""

@@ -1,0 +1,152 @@
+"""Keeps Python off an op's repeated calls.
+
+The first call with some shapes, strides, dtypes and numbers is a rehearsal: the op runs all its checks, and its
+allocations and launches are noted in a recipe. launcher/repeat.c then serves that call and each later one like it.
+
+So an op allocates with `empty` and launches with `launch`, and reads of an address only its remainder by 16, whether
+it equals another, and what `check_apart` does. If a launch gets any other tensor, such as a copy that torch made, the
+call has no recipe and runs in Python each time.
+"""
+
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import torch
+
+from strata_kernels import _launcher
+from strata_kernels.ops import _wheel
+from strata_kernels.ops._rows import span
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+RECIPES: dict[bytes, "Recipe | None"] = {}
+
+
+class Recipe(NamedTuple):
+    """It names a tensor by its number: first come those that were passed, then those that are allocated."""
+
+    allocations: tuple[tuple[Callable[..., torch.Tensor], tuple[Any, ...]], ...]
+    apart: bytes  # pairs of tensors. If one overlaps, Python judges the call
+    steps: tuple[tuple[_launcher.LaunchPlan, tuple[int, ...], bytes, bytes], ...]  # plan, grid, numbers, pointers
+    result: int | tuple[int, ...]
+
+
+class _UnrepeatableError(Exception):
+    pass
+
+
+class _Rehearsal:
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        self.tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
+        self.allocations: list[Any] = []
+        self.apart = bytearray()
+        self.steps: list[Any] = []
+
+    def locate(self, tensor: torch.Tensor) -> tuple[int, int]:
+        """The tensor that it is a view of, and its offset there in bytes."""
+        if (number := self._number(tensor)) is not None:
+            return number, 0
+        address = tensor.data_ptr()
+        # Tensors that start together do so in every call with this key, so any of them will do.
+        holders = {
+            start: number
+            for number, known in enumerate(self.tensors)
+            if (start := known.data_ptr()) <= address < start + span(known)
+        }
+        if len(holders) != 1:
+            raise _UnrepeatableError
+        ((start, number),) = holders.items()
+        return number, address - start
+
+    def note_apart(self, left: torch.Tensor, right: torch.Tensor) -> None:
+        if not (left.numel() and right.numel()):
+            return
+        pair = [self.locate(tensor)[0] for tensor in (left, right)]
+        if max(pair) >= len(self.tensors) - len(self.allocations):
+            return
+        # A view may have been put down to a shorter tensor with the same start, so all of those are listed.
+        lefts, rights = (self._starting_with(number) for number in pair)
+        self.apart += bytes(number for one in lefts for other in rights for number in (one, other))
+
+    def note_launch(self, kernel: Any, grid: Any, args: tuple[Any, ...], settings: dict[str, Any]) -> None:
+        plan = kernel.look_up(args, settings)
+        if not isinstance(plan, _launcher.LaunchPlan):
+            raise _UnrepeatableError
+        sizes = grid(plan.config() | kernel.bind(args, settings)) if callable(grid) else grid
+        numbers = tuple(0 if isinstance(value, torch.Tensor) else value for value in args)
+        pointers = b"".join(
+            struct.pack("3q", index, *self.locate(value))
+            for index, value in enumerate(args)
+            if isinstance(value, torch.Tensor) and value.numel()
+        )
+        self.steps.append((plan, sizes, _launcher.freeze(numbers), pointers))
+
+    def recipe(self, result: Any) -> Recipe:
+        numbers: Any = tuple(map(self._number, result)) if isinstance(result, tuple) else self._number(result)
+        if None in (numbers if isinstance(numbers, tuple) else [numbers]):
+            raise _UnrepeatableError
+        return Recipe(tuple(self.allocations), bytes(self.apart), tuple(self.steps), numbers)
+
+    def _number(self, tensor: torch.Tensor) -> int | None:
+        numbers = [number for number, known in enumerate(self.tensors) if known is tensor]
+        return numbers[-1] if numbers else None
+
+    def _starting_with(self, number: int) -> list[int]:
+        start = self.tensors[number].data_ptr()
+        return [each for each, known in enumerate(self.tensors) if known.data_ptr() == start]
+
+
+_rehearsal: ContextVar[_Rehearsal | None] = ContextVar("rehearsal", default=None)
+
+
+def repeated(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """`function` returns a tensor that it was passed or that `empty` gave it, or a tuple of those."""
+
+    def rehearse(args: Any, kwargs: Any) -> Recipe | None:
+        rehearsal = _Rehearsal([*args, *kwargs.values()])
+        token = _rehearsal.set(rehearsal)
+        try:
+            return rehearsal.recipe(function(*args, **kwargs))
+        except _UnrepeatableError:
+            return None
+        finally:
+            _rehearsal.reset(token)
+
+    repeat = _launcher.repeater(rehearse, RECIPES, (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled)
+    is_traced = torch.compiler.is_dynamo_compiling
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        result: _R | None = None if is_traced() else repeat(args, kwargs)
+        return function(*args, **kwargs) if result is None else result
+
+    return call
+
+
+def empty(
+    like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype | None = None, strides: Sequence[int] | None = None
+) -> torch.Tensor:
+    dtype = dtype or like.dtype
+    method, arguments = ("new_empty", (shape,)) if strides is None else ("new_empty_strided", (shape, strides))
+    tensor = getattr(like, method)(*arguments, dtype=dtype)
+    if not torch.compiler.is_compiling() and (rehearsal := _rehearsal.get()):
+        rehearsal.tensors.append(tensor)
+        rehearsal.allocations.append((getattr(_wheel.null(dtype, like.device), method), tuple(map(tuple, arguments))))
+    return tensor
+
+
+def launch(name: str, grid: Any, *args: Any, **settings: Any) -> None:
+    """`args` are the kernel's tensors and numbers, and `settings` its constants and options."""
+    kernel = _wheel.cache().kernel(name)
+    if rehearsal := _rehearsal.get():
+        rehearsal.note_launch(kernel, grid, args, settings)
+    else:
+        kernel[grid](*args, **settings)
+
+
+def keep_apart(left: torch.Tensor, right: torch.Tensor) -> None:
+    if rehearsal := _rehearsal.get():
+        rehearsal.note_apart(left, right)

@@ -1,0 +1,104 @@
+"""Recipes, against the mock driver. The tensors are torch's own, in host memory, and say that they are on a GPU."""
+
+import struct
+import weakref
+
+import pytest
+import torch
+
+import strata_kernels
+from strata_kernels import LaunchError
+from strata_kernels.ops import _repeating, _wheel
+from strata_kernels.ops._checks import check_apart
+from support.standin import ExchangeTensor, as_if_on_gpu
+
+pytestmark = pytest.mark.isolated
+
+
+@pytest.fixture
+def start(machine, install_sample):
+    def make():
+        install_sample("sm75-cu12")
+        machine.start(75)
+        as_if_on_gpu(torch.Tensor)
+        _wheel.cache, _wheel.null = lambda: strata_kernels.load("sample"), lambda dtype, _: torch.empty(0, dtype=dtype)
+
+        @_repeating.repeated
+        def scale_tail(x, factor=2.0, *, out=None):
+            """All but the first 16 elements, by way of some scratch."""
+            scale_tail.ran += 1
+            source = x.contiguous()[16:]
+            out = _repeating.empty(x, source.shape) if out is None else out
+            check_apart("scale_tail", "out", out, x=x)
+            scratch = _repeating.empty(x, x.shape)[16:]
+            for pair in ((source, scratch), (scratch, out)):
+                _repeating.launch("scale", grid, *pair, factor, len(source), NEGATE=False)
+            return out
+
+        scale_tail.ran = 0
+        return scale_tail
+
+    return make
+
+
+def grid(values):
+    return (values["n"] // values["BLOCK"],)
+
+
+def launched(machine):
+    """The last two launches, as (source, target, factor, n, blocks)."""
+    calls = machine.calls("launch")[-2:]
+    return [(*struct.unpack("<QQfi", bytes.fromhex("".join(call.parameters[:4]))), call.grid[0]) for call in calls]
+
+
+def test_each_call_launches_once_on_its_own_tensors_and_stream_and_python_runs_only_for_the_first(start, machine):
+    op, inputs = start(), [torch.ones(400) for _ in range(3)]
+    for stream, x in enumerate(inputs):
+        ExchangeTensor.streams[0] = stream
+        out = op(x, 1.5)
+        first, second = launched(machine)
+        assert (first[0], second[1], out.shape) == (x.data_ptr() + 64, out.data_ptr(), (384,))
+        assert (first[1], first[2:], second[2:]) == (second[0], (1.5, 384, 3), (1.5, 384, 3))
+        assert machine.last.stream == stream
+    assert (op.ran, len(machine.calls("launch"))) == (1, 6)
+
+
+def test_whatever_a_check_could_read_gets_its_own_recipe(start):
+    op, x = start(), torch.ones(400)
+    for arguments in ((x,), (x, 3.0), (x, 3), (x[:144],), (torch.nn.Parameter(x, requires_grad=False),)):
+        op(*arguments)
+    assert op.ran == 4
+    for wrong in (x.half(), torch.ones(401)[1:]):
+        with pytest.raises(strata_kernels.MissError):
+            op(wrong)
+
+
+def test_an_overlap_is_still_refused_and_nothing_is_launched(start, machine):
+    op, memory = start(), torch.ones(1024)
+    out = memory[400:784]
+    assert op(memory[:400], out=out) is out
+    for x, out in ((memory[:400], memory[396:780]), (memory[380:780], memory[:384])):
+        with pytest.raises(LaunchError, match="out overlaps x"):
+            op(x, out=out)
+    assert len(machine.calls("launch")) == 2
+
+
+def test_a_call_that_copies_or_may_need_a_gradient_runs_in_python_each_time(start, machine):
+    op, tracked = start(), torch.ones(400, requires_grad=True)
+    for x in (torch.ones(800)[::2], tracked):
+        op(x)
+        ran = op.ran
+        op(x)
+        assert op.ran == ran + 1
+    assert len(machine.calls("launch")) == 8
+    with torch.no_grad():
+        op(tracked)
+        op(tracked)
+    assert op.ran == ran + 2
+
+
+def test_a_result_is_freed_with_its_last_reference(start):
+    op, x = start(), torch.ones(400)
+    references = [weakref.ref(op(x)) for _ in range(2)] + [weakref.ref(x)]
+    del x
+    assert [reference() for reference in references] == [None] * 3

@@ -16,7 +16,7 @@ from strata_build.compiling.tools import Outcome, Tools, local_tools
 from strata_build.compiling.triton.variants import build_variant
 from strata_build.errors import BuildError, InputError
 from strata_build.execution.limits import machine_capacity
-from strata_build.execution.processes import DEFAULT_TIME_LIMIT
+from strata_build.execution.processes import DEFAULT_TIME_LIMIT, EXTENSION_TIME_LIMIT
 from strata_build.execution.progress import Progress
 from strata_build.planning.front_ends import FrontEnds
 from strata_build.planning.plan import Plan, plan_arch
@@ -55,7 +55,7 @@ def build_wheels(
     out: Path,
     *,
     jobs: int | None = None,
-    time_limit: int = DEFAULT_TIME_LIMIT,
+    time_limit: int | None = None,
     scheduler: str | None = None,
     platforms: Sequence[Platform] = (),
 ) -> Built:
@@ -66,7 +66,7 @@ def build_wheels(
         cells: The cells to build, such as `project.cells`.
         out: The folder for the wheels.
         jobs: How many compilers run at once. By default, as many as the machine holds.
-        time_limit: Seconds for each compile.
+        time_limit: Seconds for each compile. By default 600, or 3600 in a project that has extensions.
         scheduler: The address of a Dask scheduler to send the compile jobs to.
         platforms: By default, the project's. Each cell is built for those of them that have its arch.
 
@@ -76,6 +76,7 @@ def build_wheels(
     """
     for cell in cells:
         cuda_toolchain(cell)  # a wrong STRATA_BUILD_CUDA12_HOME is refused before any work
+    time_limit = time_limit or (EXTENSION_TIME_LIMIT if project.extensions else DEFAULT_TIME_LIMIT)
     if not jobs:
         capacity = machine_capacity()
         jobs = capacity.jobs

@@ -14,6 +14,7 @@ from typing import Any
 from strata_build.errors import BuildError
 
 DEFAULT_TIME_LIMIT = 600
+EXTENSION_TIME_LIMIT = 3600  # one of their files may hold hundreds of kernels
 _log = logging.getLogger(__name__)
 
 
@@ -35,7 +36,7 @@ def why_died(status: int) -> str:
 
 
 def why_timed_out(seconds: int) -> str:
-    return f"was stopped at the time limit of {seconds} s. Use a smaller tile, or raise --timeout"
+    return f"was stopped at the time limit of {seconds} s. Raise --timeout, or give a Triton kernel a smaller tile"
 
 
 class Children:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from strata_build.commands import add_platform_option, cuda_major, positive, read_archs, read_platforms
 from strata_build.errors import InputError
-from strata_build.execution.processes import DEFAULT_TIME_LIMIT
+from strata_build.execution.processes import DEFAULT_TIME_LIMIT, EXTENSION_TIME_LIMIT
 from strata_matrix import BUILD_PLATFORM, Cell, Platform, cells_for
 
 if TYPE_CHECKING:
@@ -28,9 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
         type=positive,
-        default=DEFAULT_TIME_LIMIT,
         metavar="SECONDS",
-        help="for each compile; default: %(default)s",
+        help=f"for each compile; default: {DEFAULT_TIME_LIMIT}, or {EXTENSION_TIME_LIMIT} with extensions",
     )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run the compile jobs on this Dask cluster")
     parser.add_argument("--all-configs", action="store_true", help="keep every config that fits, for `tune`")

@@ -79,6 +79,8 @@ def device(request, monkeypatch):
     if "torch_conventions" not in request.node.nodeid:
         for name in ("new_empty", "new_empty_strided"):
             monkeypatch.setattr(torch.Tensor, name, _poisoning(getattr(torch.Tensor, name)))
+        allocator = _repeating._allocator
+        monkeypatch.setattr(_repeating, "_allocator", lambda device: _poisoning(allocator(device)))
     return machine.device
 
 

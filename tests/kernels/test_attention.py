@@ -84,8 +84,9 @@ def test_the_sizes_of_models(qkv, dim, causal, batch, heads, kv_heads, queries, 
 @pytest.mark.parametrize("dim", [64, 128, 256])
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("config", [TMA], ids=["tma"])
-def test_many_tiles_through_tma(qkv, config, dim, causal):
-    check(*qkv(1500, 2001, dim, heads=12, kv_heads=4, batch=2), config, causal=causal)
+@pytest.mark.parametrize("queries", [1470, 1500])  # an odd and an even number of tiles
+def test_many_tiles_through_tma(qkv, config, dim, causal, queries):
+    check(*qkv(queries, 2001, dim, heads=12, kv_heads=4, batch=2), config, causal=causal)
 
 
 def test_the_reference_is_torchs_attention_with_the_mask_aligned_bottom_right():

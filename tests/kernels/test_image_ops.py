@@ -33,14 +33,15 @@ def test_each_tile_matches_torch(image, randn, tile, depth, channels, size, stri
 
 @convolves
 @pytest.mark.parametrize("tile", ["tall patch", "wide patch"])
-@pytest.mark.parametrize(("size", "padding"), [(3, 1), (3, 0), (1, 0)])
-def test_the_tiles_that_use_tma(image, randn, manifest, tile, size, padding):
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(3, 1, 1), (3, 1, 0), (1, 1, 0), (3, 2, 1), (3, (1, 2), 0), (1, (2, 1), 0)]
+)
+def test_the_tiles_that_use_tma(image, randn, manifest, tile, size, stride, padding):
     if not manifest.variants("conv2d_tma"):
         pytest.skip(f"they are not built for {manifest.cell.arch}")
-    x, weight, bias = image(2, 64, 9, 19), image(24, 64, size, size), randn(24)
-    assert_same_image(
-        ops.conv2d(x, weight, bias, 1, padding, config={"TILE": tile}), conv2d(x, weight, bias, 1, padding)
-    )
+    x, weight, bias = image(2, 64, 10, 22), image(24, 64, size, size), randn(24)
+    got = ops.conv2d(x, weight, bias, stride, padding, config={"TILE": tile})
+    assert_same_image(got, conv2d(x, weight, bias, stride, padding))
 
 
 @convolves
@@ -53,6 +54,7 @@ def test_the_tiles_that_use_tma(image, randn, manifest, tile, size, padding):
         (1, 128, 3, 301, 3, 1),
         (3, 4, 512, 65, 3, 1),
         (2, 320, 328, 77, 3, 2),
+        (2, 256, 264, 354, 3, 2),
         (1, 512, 256, 99, 1, 1),
     ],
 )

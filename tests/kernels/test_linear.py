@@ -22,7 +22,7 @@ def test_each_tile_matches_the_reference(randn, batch, rows, columns, depth):
 
 
 @pytest.mark.parametrize(("rows", "columns", "depth"), [(1, 8, 8), (131, 264, 200)])
-def test_the_tile_that_uses_the_copy_engine(randn, manifest, rows, columns, depth):
+def test_the_tile_that_uses_tma(randn, manifest, rows, columns, depth):
     if not manifest.variants("linear_tma"):
         pytest.skip(f"it is not built for {manifest.cell.arch}")
     x, weight, bias = randn(2, rows, depth), randn(columns, depth), randn(columns)

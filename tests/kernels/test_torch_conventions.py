@@ -147,3 +147,21 @@ def test_a_recipe_still_refuses_an_overlap(call, randn):
     call(both[:4], out=both[4:])
     with pytest.raises(LaunchError, match="out overlaps x"):
         call(both[:4], out=both[3:7])
+
+
+@pytest.mark.op("conv2d", evidence=False)
+@pytest.mark.gpu("too large")
+def test_a_recipe_for_tma_reads_and_writes_each_calls_own_tensors(randn):
+    def image(*shape):
+        return randn(*shape).movedim(-1, 1)
+
+    makers = {
+        ops.attention: lambda: [randn(2, 8, 2100, 128) for _ in range(3)],
+        ops.conv2d: lambda: [image(1, 130, 130, 512), image(512, 3, 3, 512)],
+        ops.linear: lambda: [randn(4100, 4096), randn(4096, 4096)],
+    }
+    for op, make in makers.items():
+        calls = [make(), make()]
+        results = [op(*arguments) for arguments in calls]
+        for arguments, result in zip(calls, results, strict=True):
+            assert torch.equal(result, op.__wrapped__(*arguments))

@@ -102,3 +102,23 @@ def test_a_result_is_freed_with_its_last_reference(start):
     references = [weakref.ref(op(x)) for _ in range(2)] + [weakref.ref(x)]
     del x
     assert [reference() for reference in references] == [None] * 3
+
+
+def test_a_tensor_map_gets_each_calls_own_address(machine, install_sample):
+    install_sample("sm90-cu12")
+    machine.start(90)
+    as_if_on_gpu(torch.Tensor)
+    _wheel.cache, _wheel.null = lambda: strata_kernels.load("sample"), lambda dtype, _: torch.empty(0, dtype=dtype)
+    rehearsals = []
+
+    @_repeating.repeated
+    def copy_tail(x):
+        rehearsals.append(out := _repeating.empty(x, (48, 64)))
+        _repeating.launch("copy_tiles", (3,), strata_kernels.Descriptor(x[16:]), strata_kernels.Descriptor(out))
+        return out
+
+    for x in [torch.ones(64, 64).half() for _ in range(3)]:
+        out = copy_tail(x)
+        maps = [struct.unpack("<16Q", bytes.fromhex(each)) for each in machine.last.parameters if len(each) == 256]
+        assert [(each[0], *each[4:6]) for each in maps] == [(x.data_ptr() + 2048, 64, 48), (out.data_ptr(), 64, 48)]
+    assert len(rehearsals) == 1

@@ -143,6 +143,8 @@ int cuTensorMapEncodeTiled(uint64_t *map, int type, unsigned rank, uint64_t addr
   return memcpy(map, told, sizeof told), 0;
 }
 
+int cuTensorMapReplaceAddress(uint64_t *map, uint64_t address) { return map[0] = address, depth ? 0 : INVALID_CONTEXT; }
+
 int cuLaunchKernelEx(const Config *config, Function *function, unsigned char **parameters, void **extra) {
   if (stack[depth] != function->device + 1) return INVALID_HANDLE;
   unsigned threads = config->block[0] * config->block[1] * config->block[2];

@@ -9,8 +9,9 @@ import pytest
 import torch
 
 from strata_build.workloads.verifying.tolerance import Tolerance, tolerance_for
+from strata_kernels import Descriptor
 from strata_kernels.interop.device_queries import answer_as
-from strata_kernels.interop.plain_triton import NoReferenceError, PlainKernel, reference_archs
+from strata_kernels.interop.plain_triton import NoReferenceError, PlainKernel, _as_declared, reference_archs
 from strata_kernels.runtime.driver import Device
 from strata_matrix import arch_for
 
@@ -83,3 +84,11 @@ def test_the_tolerance_grows_only_with_what_can_differ(reference):
     assert fraction(other, variant=SimpleNamespace(lowerings=({"bound": 0.01}, {"bound": 0.02}))) == 0.03
     summed = tolerance_for(UNLOWERED, same, plain._replace(atomic_sums={"f32"}), replayed=True)
     assert (summed.unordered, summed.permutes) == (True, False)
+
+
+@pytest.mark.parametrize("is_gluon", [False, True])
+def test_a_descriptor_without_a_block_shape_becomes_one_of_the_kernels_own_language(is_gluon):
+    given = Descriptor(torch.ones(128, 256).bfloat16())
+    made = _as_declared("tensordesc<bf16[32,64]>", given, is_gluon)
+    assert (made.shape, made.block_shape, "gluon" in type(made).__module__) == ([128, 256], [32, 64], is_gluon)
+    assert not is_gluon or (made.layout.swizzle_byte_width, made.layout.element_bitwidth) == (128, 16)

@@ -26,6 +26,7 @@ enum { SHARED_WITHOUT_OPT_IN = 48 * 1024, PORTABLE_CLUSTER = 8, JIT_ERROR_LOG = 
 #define CUDA_12_CALLS(X)                                                                                     \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, void *, int, size_t)                                 \
   X(cuLaunchKernelEx, const LaunchConfig *, void *, void **, void **)                                        \
+  X(cuTensorMapReplaceAddress, void *, void *)                                                               \
   X(cuTensorMapEncodeTiled, void *, int, unsigned, void *, const uint64_t *, const uint64_t *,               \
     const unsigned *, const unsigned *, int, int, int, int)
 
@@ -230,6 +231,14 @@ static PyObject *encode_tensor_map(PyObject *module, PyObject *args) {
                                       L2_PROMOTION_128B, fill);
   cuCtxPopCurrent_v2(&popped);
   return failed(status, "encode a tensor descriptor") ? NULL : PyBytes_FromStringAndSize(map, sizeof map);
+}
+
+bool driver_move_tensor_map(void *context, void *map, uint64_t address) {
+  void *popped;
+  if (failed(cuCtxPushCurrent_v2(context), "switch to the GPU")) return false;
+  int status = cuTensorMapReplaceAddress(map, (void *)address);
+  cuCtxPopCurrent_v2(&popped);
+  return !failed(status, "give a tensor descriptor its address");
 }
 
 PyMethodDef driver_methods[] = {

@@ -45,6 +45,7 @@ typedef struct {
 
 extern PyMethodDef driver_methods[];
 int driver_launch(void *context, const LaunchConfig *config, void *function, void **parameters);
+bool driver_move_tensor_map(void *context, void *map, uint64_t address);
 void driver_raise(int status, const char *what);
 
 // arguments.c

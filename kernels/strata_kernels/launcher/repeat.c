@@ -114,9 +114,20 @@ static bool launch_steps(Arguments *arguments, const Tensors *tensors, PyObject 
     memcpy(arguments->leaves, PyBytes_AsString(leaves), Py_SIZE(leaves));
     arguments->leaf_count = Py_SIZE(leaves) / sizeof(Leaf);
     const Patch *patch = (const Patch *)PyBytes_AsString(patches), *end = patch + Py_SIZE(patches) / sizeof(Patch);
-    for (; patch < end; patch++)
-      arguments->leaves[patch->leaf] = (Leaf){LEAF_POINTER, .bits = tensors->starts[patch->tensor] + patch->offset};
-    if (plan_launch((LaunchPlan *)PyTuple_GetItem(step, 0), PyTuple_GetItem(step, 1), arguments)) return false;
+    LaunchPlan *plan = (LaunchPlan *)PyTuple_GetItem(step, 0);
+    _Alignas(128) char maps[MAX_TENSORS][128];
+    for (int map_count = 0; patch < end; patch++) {
+      Leaf *leaf = &arguments->leaves[patch->leaf];
+      uint64_t address = tensors->starts[patch->tensor] + patch->offset;
+      if (leaf->kind != LEAF_BYTES) {
+        *leaf = (Leaf){LEAF_POINTER, .bits = address};
+        continue;
+      }
+      char *map = maps[map_count++ % MAX_TENSORS];  // plan_launch refuses more
+      leaf->bytes = memcpy(map, leaf->bytes, sizeof maps[0]);
+      if (!driver_move_tensor_map(plan->context, map, address)) return false;
+    }
+    if (plan_launch(plan, PyTuple_GetItem(step, 1), arguments)) return false;
   }
   return true;
 }

@@ -17,7 +17,7 @@ from strata_kernels.runtime.launching.descriptors import Descriptor
 # The kernel's arguments, for one matrix: from x, the factors of its rows, and out.
 Arguments = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], tuple[Any, ...]]
 
-# Encoding descriptors takes the host tens of microseconds, so they serve only work that takes the GPU longer.
+# TMA's tiles are the largest, so less work than this would leave SMs idle.
 _TMA_MIN_PRODUCTS = 2**36
 
 

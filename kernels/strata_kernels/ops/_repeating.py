@@ -19,10 +19,19 @@ import torch
 from strata_kernels import _launcher
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._rows import span
+from strata_kernels.runtime.launching.descriptors import Descriptor, ExpandingLaunch
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 RECIPES: dict[bytes, "Recipe | None"] = {}
+
+
+class _Step(NamedTuple):
+    plan: _launcher.LaunchPlan
+    grid: tuple[int, ...]
+    frozen: bytes
+    pointers: bytes  # for each pointer or tensor map: its place among the values, its tensor and its offset
+    values: tuple[Any, ...]  # kept because `frozen` points into their tensor maps
 
 
 class Recipe(NamedTuple):
@@ -30,7 +39,7 @@ class Recipe(NamedTuple):
 
     allocations: tuple[tuple[Callable[..., torch.Tensor], tuple[Any, ...]], ...]
     apart: bytes  # pairs of tensors. If one overlaps, Python judges the call
-    steps: tuple[tuple[_launcher.LaunchPlan, tuple[int, ...], bytes, bytes], ...]  # plan, grid, numbers, pointers
+    steps: tuple[_Step, ...]
     result: int | tuple[int, ...]
 
 
@@ -43,7 +52,7 @@ class _Rehearsal:
         self.tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
         self.allocations: list[Any] = []
         self.apart = bytearray()
-        self.steps: list[Any] = []
+        self.steps: list[_Step] = []
 
     def locate(self, tensor: torch.Tensor) -> tuple[int, int]:
         """The tensor that it is a view of, and its offset there in bytes."""
@@ -72,17 +81,21 @@ class _Rehearsal:
         self.apart += bytes(number for one in lefts for other in rights for number in (one, other))
 
     def note_launch(self, kernel: Any, grid: Any, args: tuple[Any, ...], settings: dict[str, Any]) -> None:
-        plan = kernel.look_up(args, settings)
+        plan, bound = kernel.look_up(args, settings), kernel.bind(args, settings)
+        bases = (value.base for value in args if isinstance(value, Descriptor))
+        if isinstance(plan, ExpandingLaunch):
+            grid, args = plan.expanded(grid, bound)
+            plan = plan.plan
         if not isinstance(plan, _launcher.LaunchPlan):
             raise _UnrepeatableError
-        sizes = grid(plan.config() | kernel.bind(args, settings)) if callable(grid) else grid
+        sizes = grid(plan.config() | bound) if callable(grid) else grid
         numbers = tuple(0 if isinstance(value, torch.Tensor) else value for value in args)
         pointers = b"".join(
             struct.pack("3q", index, *self.locate(value))
-            for index, value in enumerate(args)
+            for index, value in enumerate([next(bases) if isinstance(value, bytes) else value for value in args])
             if isinstance(value, torch.Tensor) and value.numel()
         )
-        self.steps.append((plan, sizes, _launcher.freeze(numbers), pointers))
+        self.steps.append(_Step(plan, sizes, _launcher.freeze(numbers), pointers, numbers))
 
     def recipe(self, result: Any) -> Recipe:
         numbers: Any = tuple(map(self._number, result)) if isinstance(result, tuple) else self._number(result)
@@ -130,12 +143,26 @@ def empty(
     like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype | None = None, strides: Sequence[int] | None = None
 ) -> torch.Tensor:
     dtype = dtype or like.dtype
-    method, arguments = ("new_empty", (shape,)) if strides is None else ("new_empty_strided", (shape, strides))
-    tensor = getattr(like, method)(*arguments, dtype=dtype)
+    if strides is None:
+        tensor = like.new_empty(shape, dtype=dtype)
+    else:
+        tensor = like.new_empty_strided(shape, strides, dtype=dtype)
     if not torch.compiler.is_compiling() and (rehearsal := _rehearsal.get()):
         rehearsal.tensors.append(tensor)
-        rehearsal.allocations.append((getattr(_wheel.null(dtype, like.device), method), tuple(map(tuple, arguments))))
+        rehearsal.allocations.append((_allocator(like.device), (tuple(shape), tensor.stride(), dtype)))
     return tensor
+
+
+def _allocator(device: torch.device) -> Callable[..., torch.Tensor]:
+    """Inductor's own takes a third of the time of torch's public ones. It allocates on the current GPU."""
+    quick: Any = torch.cuda.is_initialized() and getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+
+    def allocate(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        if quick and torch._C._cuda_getDevice() == device.index:
+            return quick(shape, strides, dtype)
+        return _wheel.null(dtype, device).new_empty_strided(shape, strides)
+
+    return quick if quick and torch.cuda.device_count() == 1 else allocate
 
 
 def launch(name: str, grid: Any, *args: Any, **settings: Any) -> None:

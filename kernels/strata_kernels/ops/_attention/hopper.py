@@ -2,7 +2,7 @@
 
 One warp has TMA load K and V into a ring of buffers. Two groups of four warps each fold them into half of a tile's
 rows. A group starts a block's scores and the previous block's product with V, and takes the softmax while that runs.
-The rows, the state and the order of the tiles are those of kernel.py.
+With BATON, the groups take turns to start their products. The rows and the state are those of kernel.py.
 """
 
 from triton.experimental import gluon
@@ -15,7 +15,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from strata_kernels.ops._attention.kernel import FP32_MIN_NORMAL, locate, normalized, softmax_step
+from strata_kernels.ops._attention.kernel import FP32_MIN_NORMAL, normalized, softmax_step
 
 ROWS = gl.constexpr(64)  # of a group of warps
 IN_MEMORY = gl.constexpr(gl.BlockedLayout([1, 8], [8, 4], [4, 1], [1, 0]))
@@ -66,25 +66,27 @@ def _release(ring, step):
 
 
 @gluon.jit
-def _tiles(sizes):
-    return sizes[0] * gl.cdiv(sizes[2] * sizes[3], 2 * ROWS)
-
-
-@gluon.jit
-def _tile(turn, sizes, BN: gl.constexpr):
-    """A program's tile in this turn: its batch and KV head, its first row, and its blocks of keys, if it exists."""
-    batch_heads, _, group, q_len, k_len, _, causal, section = sizes
-    # Causal tiles come by falling cost, so every other turn deals them out backwards.
-    own = gl.where(turn % 2 == 0, gl.program_id(0), gl.num_programs(0) - 1 - gl.program_id(0))
-    batch_head, first_row = locate(turn * gl.num_programs(0) + own, batch_heads, section, group, q_len, 2 * ROWS)
-    stop = gl.minimum((first_row + 2 * ROWS - 1) // group, q_len - 1) + k_len - q_len * causal + 1
-    return batch_head, first_row, gl.cdiv(gl.maximum(gl.minimum(k_len, stop), 1), BN)
+def _jobs_of_head(sizes):
+    """Causal tiles differ in cost. If they are paired, a job is a long one and a short one, so all cost the same."""
+    tiles, paired = gl.cdiv(sizes[2] * sizes[3], 2 * ROWS), sizes[7]
+    return (tiles + paired) >> paired, tiles
 
 
 @gluon.jit
 def _turns(sizes):
-    whole, rest = _tiles(sizes) // gl.num_programs(0), _tiles(sizes) % gl.num_programs(0)
-    return whole + (gl.where(whole % 2 == 0, gl.program_id(0), gl.num_programs(0) - 1 - gl.program_id(0)) < rest)
+    return gl.cdiv(sizes[0] * _jobs_of_head(sizes)[0] - gl.program_id(0), gl.num_programs(0)) << sizes[7]
+
+
+@gluon.jit
+def _tile(turn, sizes, BN: gl.constexpr):
+    """A program's tile in this turn: its batch and KV head as one number, its first row, and its blocks of keys."""
+    group, q_len, k_len, _, causal, paired = sizes[2:]
+    jobs, tiles = _jobs_of_head(sizes)
+    job = (turn >> paired) * gl.num_programs(0) + gl.program_id(0)
+    # Of an odd number of paired tiles, the shortest is computed twice.
+    tile = gl.where(turn & paired != 0, gl.maximum(job % jobs - tiles % 2, 0), tiles - 1 - job % jobs)
+    stop = gl.minimum((tile * 2 * ROWS + 2 * ROWS - 1) // group, q_len - 1) + k_len - q_len * causal + 1
+    return job // jobs, tile * 2 * ROWS, gl.cdiv(gl.maximum(gl.minimum(k_len, stop), 1), BN)
 
 
 @gluon.jit
@@ -137,21 +139,19 @@ def _fold_block(
     MASKED: gl.constexpr,
     BATON: gl.constexpr,
 ):
-    PIN: gl.constexpr = BATON & 2
     total, weights, top, mass, beat = state
-    if BATON & 1:
+    if BATON:
         mbarrier.wait(batons.index(HALF), (beat & 1) ^ (1 - HALF))
     scores = _start_scores(queries, keys, step)
     total = warpgroup_mma(weights, _take(values, step - 1), total, is_async=True)
-    if BATON & 1:
+    if BATON:
         mbarrier.arrive(batons.index(1 - HALF))
     scores = warpgroup_mma_wait(1, [scores])
     _release(keys, step)
     if MASKED:
         scores = _hide(scores, last_visible)
     later, decay, top, mass = softmax_step(scores, scale, top, mass)
-    if PIN:
-        _take(values, step - 1)
+    _take(values, step - 1)  # it is there already, but the branch keeps ptxas from waiting before the softmax
     total, weights = warpgroup_mma_wait(0, [total, weights])
     _release(values, step - 1)
     return total * _for_rows_of(decay, total)[:, None], _as_operand(later, total, weights.dtype), top, mass, beat + 1
@@ -228,7 +228,7 @@ def attention_tma(
     k_len,
     dim,
     causal,
-    section,
+    paired,
     has_lse,
     scale,
     HEAD_DIM: gl.constexpr,
@@ -244,7 +244,7 @@ def attention_tma(
     upper = gl.allocate_shared_memory(k.dtype, [ROWS, HEAD_DIM], Q_LAYOUT)
     lower = gl.allocate_shared_memory(k.dtype, [ROWS, HEAD_DIM], Q_LAYOUT)
     keys, values, batons = _ring(k, STAGES), _ring(v, STAGES), _barriers(2, 1)
-    sizes = batch_heads, kv_heads, group, q_len, k_len, dim, causal, section
+    sizes = batch_heads, kv_heads, group, q_len, k_len, dim, causal, paired
     source, results = (q, q_batch_stride, q_head_stride, q_stride), (out, lse, has_lse)
     gl.warp_specialize(
         [

@@ -42,7 +42,7 @@ def _to_fp16(bits):
 
 
 @triton.jit
-def locate(index, batch_heads, section, group, q_len, BM: tl.constexpr):
+def _locate(index, batch_heads, section, group, q_len, BM: tl.constexpr):
     """A program's batch and KV head, as one number, and its first row.
 
     Causal tiles differ in cost, so the longest start first, within sections of heads whose K and V share the cache.
@@ -120,9 +120,9 @@ def _load(source, paging, start, stop, column, dim, SHAPE: tl.constexpr, PAGED: 
 def _has_stray_page(paging, first, stop):
     table, _, _, _, pages = paging
     end = tl.where(stop > first, _page_index(stop - 1, paging) + 1, 0)
-    strays = tl.zeros((128,), tl.int32)
-    for index in range(_page_index(first, paging), end, 128):
-        page = tl.load(table + index + tl.arange(0, 128), mask=tl.arange(0, 128) < end - index, other=0)
+    strays = tl.zeros((512,), tl.int32)
+    for index in range(_page_index(first, paging), end, 512):
+        page = tl.load(table + index + tl.arange(0, 512), mask=tl.arange(0, 512) < end - index, other=0)
         strays |= ((page < 0) | (page >= pages)).to(tl.int32)
     return tl.max(strays) != 0
 
@@ -144,7 +144,6 @@ def _attend(
     BN: tl.constexpr,
     BD: tl.constexpr,
     DOT: tl.constexpr,
-    PREFETCH: tl.constexpr,
     PAGED: tl.constexpr,
     MASKED: tl.constexpr,
 ):
@@ -155,16 +154,11 @@ def _attend(
     total, top, mass, unit = state
     HEAD_DIM: tl.constexpr = total.shape[1]
     RESCALED: tl.constexpr = DOT == "fp16" and k[0].dtype.element_ty == tl.int16
-    if PREFETCH:
-        ahead = first + tl.where(first >= gap_at, gap, 0)
-        k_next = _load(k, paging, ahead, stop, 0, dim, (BN, BD), PAGED, True)
-        v_next = _load(v, paging, ahead, stop, 0, dim, (BN, HEAD_DIM), PAGED, True)
     for step in range(first, stop - gap, BN):
         start = step + tl.where(step >= gap_at, gap, 0)
-        ahead = step + BN + tl.where(step + BN >= gap_at, gap, 0)
         scores = tl.zeros((total.shape[0], BN), tl.float32)
         if BD == HEAD_DIM:
-            ks = k_next if PREFETCH else _load(k, paging, start, stop, 0, dim, (BN, BD), PAGED, MASKED)
+            ks = _load(k, paging, start, stop, 0, dim, (BN, BD), PAGED, MASKED)
             if RESCALED:
                 ks, k_factor = _to_fp16(ks)
             scores = dot_rows(queries, ks, scores, DOT)
@@ -180,14 +174,12 @@ def _attend(
                     scores += dot_rows(qs, ks, tl.zeros_like(scores), DOT) * (q_factor[:, None] * k_factor[None, :])
                 else:
                     scores = dot_rows(qs, ks, scores, DOT)
-        if PREFETCH:
-            k_next = _load(k, paging, ahead, stop, 0, dim, (BN, BD), PAGED, True)
 
         if MASKED:
             scores = _hide(scores, start, visible[0], visible[1])
         weights, decay, top, mass = softmax_step(scores, scale, top, mass)
 
-        vs = v_next if PREFETCH else _load(v, paging, start, stop, 0, dim, (BN, HEAD_DIM), PAGED, MASKED)
+        vs = _load(v, paging, start, stop, 0, dim, (BN, HEAD_DIM), PAGED, MASKED)
         if RESCALED:
             vs, v_factor = _to_fp16(vs)
             weights *= v_factor[None, :]
@@ -199,8 +191,6 @@ def _attend(
         if DOT != "fp32":
             weights = weights.to(vs.dtype)
         total = dot(weights, vs, total * decay[:, None], DOT)
-        if PREFETCH:
-            v_next = _load(v, paging, ahead, stop, 0, dim, (BN, HEAD_DIM), PAGED, True)
     return total, top, mass, unit
 
 
@@ -250,7 +240,6 @@ def attention(
     BN: tl.constexpr,
     DOT: tl.constexpr,
     BD: tl.constexpr = 0,
-    PREFETCH: tl.constexpr = False,
 ):
     """A program folds one split of a sequence's keys into BM rows. Position i sees `window` keys, up to i + diagonal.
 
@@ -260,7 +249,7 @@ def attention(
     """
     SLICE: tl.constexpr = BD if BD else HEAD_DIM
     split = tl.program_id(0) % splits
-    batch_head, first_row = locate(tl.program_id(0) // splits, batch_heads, section, group, q_len, BM)
+    batch_head, first_row = _locate(tl.program_id(0) // splits, batch_heads, section, group, q_len, BM)
     batch, kv_head = batch_head // kv_heads, batch_head % kv_heads
     rows = first_row + tl.arange(0, BM)
     position, member = tl.minimum(rows // group, q_len - 1), rows % group
@@ -294,6 +283,8 @@ def attention(
         split_size = tl.cdiv(stop - first, splits * BN) * BN
         first = tl.minimum(first + split * split_size, stop)
         stop = tl.minimum(first + split_size, stop)
+    if PAGED:
+        is_invalid |= _has_stray_page(paging, first, stop)  # first, since it also brings the table into the cache
     visible = position + behind, tl.minimum(position + diagonal, stop - 1)
 
     zeros = tl.zeros((BM,), tl.float32)
@@ -305,16 +296,14 @@ def attention(
         gap = tl.maximum(tl.minimum(stop, first_position + diagonal + 1) - gap_at, 0) // BN * BN
         state = _attend(
             state, queries, row_scale, keys, values, paging, dim, gap_at, gap_at + gap, 0, 0, visible,
-            BN, SLICE, DOT, PREFETCH, PAGED, False,
+            BN, SLICE, DOT, PAGED, False,
         )  # fmt: skip
     total, top, mass, unit = _attend(
         state, queries, row_scale, keys, values, paging, dim, first, stop, gap_at, gap, visible,
-        BN, SLICE, DOT, PREFETCH, PAGED, True,
+        BN, SLICE, DOT, PAGED, True,
     )  # fmt: skip
 
-    # The host cannot check these numbers without waiting for the GPU, so a wrong one shows in the result.
-    if PAGED:
-        is_invalid |= _has_stray_page(paging, first, stop)
+    # The host cannot check lengths and pages without waiting for the GPU, so a wrong one shows in the result.
     mass = tl.where(is_invalid, float("nan"), mass)
     live = rows < q_len * group
     slots = ((batch_head.to(tl.int64) * group + member) * q_len + position) * splits + split

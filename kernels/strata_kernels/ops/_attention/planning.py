@@ -16,8 +16,8 @@ MAX_DECODE_QUERIES = 16
 MAX_LENGTH = 2**30  # sums of two positions are int32
 
 _MIN_SPLIT = 128
-# Encoding descriptors takes the host tens of microseconds, so they serve only work that takes the GPU longer.
-_TMA_MIN_PRODUCTS = 2**35
+# The TMA kernel is slow to start a tile, and has one program on each SM, so it needs many long tiles.
+_TMA_MIN_PRODUCTS, _TMA_MIN_KEYS = 2**33, 2048
 
 
 class AttentionProblem(NamedTuple):
@@ -36,7 +36,7 @@ class Schedule(NamedTuple):
     kernel: str
     settings: dict[str, Any]
     programs: int = 0
-    sizes: tuple[int, ...] = ()  # the kernel's arguments from batch_heads to section
+    sizes: tuple[int, ...] = ()  # the kernel's arguments from batch_heads to section, or to paired
     splits: int = 1
     merge_slices: int = 0
 
@@ -54,6 +54,10 @@ def plan_for(problem: AttentionProblem, *, allow_tma: bool) -> Schedule:
         raise LaunchError(f"attention: keys, and queries times the heads of a group, must number below {MAX_LENGTH}.")
 
     tiles, merge = divide_up(queries * group, variant.config["BM"]), _merge_config(dtype, device)
+    sizes = batch_heads, kv_heads, group, queries, keys, dim, int(causal)
+    if variant.kernel == "attention_tma":
+        paired = int(causal and keys < 2 * queries and batch_heads * tiles > sm_count and tiles > 1)
+        return Schedule(variant.kernel, settings, min(batch_heads * tiles, sm_count), (*sizes, paired))
     splits = 1
     if variant.constants.get("DECODE"):
         # Two programs keep an SM's loads in flight; four, if they have one row each.
@@ -62,8 +66,8 @@ def plan_for(problem: AttentionProblem, *, allow_tma: bool) -> Schedule:
 
     # A section has work for a few waves, so its short tiles fill the gaps that its long ones leave.
     sections = divide_up(batch_heads, divide_up(4 * sm_count, tiles) if causal and splits == 1 else 1)
-    sizes = batch_heads, kv_heads, group, queries, keys, dim, int(causal), divide_up(batch_heads, sections)
-    return Schedule(variant.kernel, settings, batch_heads * tiles * splits, sizes, splits, divide_up(dim, merge["BD"]))
+    section, slices = divide_up(batch_heads, sections), divide_up(dim, merge["BD"])
+    return Schedule(variant.kernel, settings, batch_heads * tiles * splits, (*sizes, section), splits, slices)
 
 
 def _candidates(problem: AttentionProblem, allow_tma: bool) -> tuple[Variant, ...]:
@@ -76,7 +80,7 @@ def _candidates(problem: AttentionProblem, allow_tma: bool) -> tuple[Variant, ..
     # Decode has short tiles and splits the keys, so it also serves a chunk too small to fill the GPU with long ones.
     if shape[2] <= MAX_DECODE_QUERIES or shape[:3].numel() <= decode[0].config["BM"] * _wheel.sm_count(device):
         return decode + prefill + with_tma
-    is_huge = shape.numel() * problem.keys >= _TMA_MIN_PRODUCTS
+    is_huge = shape.numel() * problem.keys >= _TMA_MIN_PRODUCTS and problem.keys >= _TMA_MIN_KEYS
     return with_tma + prefill + decode if is_huge else prefill + with_tma + decode
 
 

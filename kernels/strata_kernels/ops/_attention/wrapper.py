@@ -179,7 +179,6 @@ def _launch(
     logs, has_lse = no_floats if lse is None else lse, int(lse is not None)
     if plan.kernel == "attention_tma":
         tensors = q, Descriptor(k), Descriptor(v), out, logs
-        grid = (min(plan.programs, _wheel.sm_count(device)),)
         launch(plan.kernel, grid, *tensors, *q.stride()[:3], *plan.sizes, has_lse, scale, **plan.settings)
         return
 

@@ -76,6 +76,8 @@ def conv2d_tma(
     out_height,
     out_width,
     taps,
+    line_step,
+    pixel_step,
     line_padding,
     pixel_padding,
     bias_step,
@@ -86,7 +88,10 @@ def conv2d_tma(
     BK: tl.constexpr,
     HALF_BN: tl.constexpr,
 ):
-    """The same at stride 1, for patches of BH x BW pixels. Descriptors give zeros for the padding."""
+    """The same for patches of BH x BW pixels. Descriptors give zeros for the padding.
+
+    x is (image, line // line_step, line % line_step, column // pixel_step, column % pixel_step * C + channel).
+    """
     down, across, slices, blocks = tl.cdiv(out_height, BH), tl.cdiv(out_width, BW), tl.cdiv(N, BN), tl.cdiv(C, BK)
     for tile in tl.range(tl.program_id(0), images * down * across * slices, tl.num_programs(0), flatten=True):
         patch, channel = tile // slices, tile % slices * BN
@@ -94,9 +99,16 @@ def conv2d_tma(
         total = tl.zeros((BH * BW, BN), tl.float32)
         for index in range(taps * blocks):
             tap, first = index // blocks, index % blocks * BK
-            xs = x.load([image, top + tap // 3 - line_padding, left + tap % 3 - pixel_padding, first])
+            line, column = tap // 3 - line_padding, tap % 3 - pixel_padding
+            odd_line, odd_column = line & line_step - 1, column & pixel_step - 1
+            line, column = top + (line >> line_step - 1), left + (column >> pixel_step - 1)
+            xs = x.load([image, line, odd_line, column, odd_column * C + first])
             ws = weight.load([channel, index * BK])
             total = tl.dot(tl.reshape(xs, (BH * BW, BK)), tl.trans(ws), total)
-        low, high = halves(add_bias(total, bias, channel + tl.arange(0, BN), N, bias_step).to(out.dtype))
-        out.store([image, top, left, channel], tl.reshape(low, (1, BH, BW, HALF_BN)))
-        out.store([image, top, left, channel + HALF_BN], tl.reshape(high, (1, BH, BW, HALF_BN)))
+        result = add_bias(total, bias, channel + tl.arange(0, BN), N, bias_step).to(out.dtype)
+        if HALF_BN == BN:
+            out.store([image, top, left, channel], tl.reshape(result, (1, BH, BW, BN)))
+        else:
+            low, high = halves(result)
+            out.store([image, top, left, channel], tl.reshape(low, (1, BH, BW, HALF_BN)))
+            out.store([image, top, left, channel + HALF_BN], tl.reshape(high, (1, BH, BW, HALF_BN)))

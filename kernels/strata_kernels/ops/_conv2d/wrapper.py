@@ -16,7 +16,7 @@ from strata_kernels.ops._wheel import Config
 from strata_kernels.runtime.launching.descriptors import Descriptor
 
 _NAME = "conv2d"
-# Encoding descriptors takes the host tens of microseconds, so they serve only work that takes the GPU longer.
+# TMA's tiles are the largest, so less work than this would leave SMs idle.
 _TMA_MIN_PRODUCTS = 2**35
 
 
@@ -85,7 +85,8 @@ def _launch(
     matrix = weight.permute(0, 2, 3, 1).view(channels, taps * depth)
     candidates = _candidates(_NAME, pixels, channels, x.dtype, x.device)
     is_huge = out.numel() * taps * depth >= _TMA_MIN_PRODUCTS
-    if (is_huge or config) and line_step == pixel_step == 1 and all(map(is_describable, (source, matrix, result))):
+    is_even = x.shape[2] % line_step == x.shape[3] % pixel_step == 0 and (pixel_step == 1 or x.stride(3) == depth)
+    if (is_huge or config) and is_even and all(map(is_describable, (source, matrix, result))):
         whole = _candidates("conv2d_tma", pixels, channels, x.dtype, x.device)
         # A block of the weight must not run into the next tap.
         candidates = tuple(variant for variant in whole if depth % variant.config["BK"] == 0) + candidates
@@ -98,9 +99,12 @@ def _launch(
         sizes = pixels, channels, depth, *x.shape[2:], *sides, *source.stride(), taps, line_step, pixel_step
         launch(_NAME, _grid, x, weight, biases, out, *sizes, line_padding, pixel_padding, bias_step, **settings)
         return
-    tensors = Descriptor(source), Descriptor(matrix), biases, Descriptor(result)
-    numbers = images, channels, depth, *sides, taps, line_padding, pixel_padding, bias_step
-    launch(variant.kernel, (_wheel.sm_count(x.device),), *tensors, *numbers, **settings)
+    shape = images, x.shape[2] // line_step, line_step, x.shape[3] // pixel_step, pixel_step * depth
+    strides = x.stride(0), line_step * x.stride(2), x.stride(2), pixel_step * x.stride(3), 1
+    tensors = Descriptor(x, shape, strides), Descriptor(matrix), biases, Descriptor(result)
+    numbers = images, channels, depth, *sides, taps, line_step, pixel_step, line_padding, pixel_padding, bias_step
+    gpu = _wheel.cache().selection(x.device).device
+    launch(variant.kernel, (gpu.shared_limit // variant.shared * gpu.sm_count,), *tensors, *numbers, **settings)
 
 
 @functools.lru_cache(maxsize=256)

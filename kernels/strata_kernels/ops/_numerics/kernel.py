@@ -7,7 +7,7 @@ A kernel's `DOT` constant, set by its config, says what the arch multiplies in:
     "fp32"    fp32 multiply-adds
 
 Where it is not "native", bf16 travels as int16 bits, because the back end that uses Volta's tensor cores has no bf16.
-PREFETCH loads the next tiles into registers during each product, on archs where Triton does not pipeline loads itself.
+PREFETCH loads the next tiles into registers during each product, where no compiler does that as well.
 """
 
 import triton

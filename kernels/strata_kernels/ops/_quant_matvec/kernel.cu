@@ -24,8 +24,11 @@ namespace quant_matvec {
 
 // wrapper.py sizes each launch by these.
 constexpr int kThreads = 512, kWarps = kThreads / 32;
-constexpr int kRowsPerWarp = 2;  // they share each read of the window
 constexpr int kMaxRowsPerBlock = 128;
+
+// A warp's rows share each read of the window. For one token, it pays more to have room for two blocks on an SM.
+template <class Format, int kTokens>
+constexpr int kRowsOf = kTokens == 1 && !Format::kIsLight ? 1 : 2;
 
 __device__ __forceinline__ float widen(uint32_t bits, bool is_bf16) {
   return is_bf16 ? __uint_as_float(bits << 16) : gguf::low_half(bits);
@@ -102,7 +105,7 @@ struct Window {
 };
 
 // Adds this lane's units of a slice to the sums of a warp's rows.
-template <class Format, int kTokens>
+template <class Format, int kRowsPerWarp, int kTokens>
 __device__ __forceinline__ void multiply(const Window<Format>& window, const uint8_t* (&rows)[kRowsPerWarp],
                                          const uint8_t* end, const uint32_t* table,
                                          float (&sums)[kRowsPerWarp][kTokens]) {
@@ -141,13 +144,13 @@ __device__ __forceinline__ void multiply(const Window<Format>& window, const uin
 // Shared memory holds, for each token, a slice's bytes, a float2 for each 32 of them, and the sum of each row.
 // With fewer tokens than kTokens, the last is repeated.
 template <class Format, int kTokens>
-__global__ void __launch_bounds__(kThreads, kTokens <= 2 && Format::kIsLight ? 2 : 1)
+__global__ void __launch_bounds__(kThreads, kTokens <= 1 + Format::kIsLight ? 2 : 1)
     kernel(const uint16_t* x, const uint8_t* weight, const uint16_t* bias, uint16_t* out, int64_t x_stride,
            int64_t x_step, int64_t weight_stride, int64_t weight_bytes, int64_t bias_step, int64_t out_stride,
            int64_t all_rows, int tokens, int columns, bool is_bf16, int slice, int rows_per_block) {
   const Problem p{x, weight, bias, out, x_stride, x_step, weight_stride, weight_bytes, bias_step, out_stride,
                   all_rows, tokens, columns, is_bf16};
-  constexpr int kUnit = 32 * Format::kBlocks;
+  constexpr int kUnit = 32 * Format::kBlocks, kRowsPerWarp = kRowsOf<Format, kTokens>;
   extern __shared__ int4 shared[];
   const uint32_t* table = gguf::stage_table<Format>();
   Window<Format> window{shared, reinterpret_cast<float2*>(shared + kTokens * slice / 16)};

@@ -42,7 +42,7 @@ class Descriptor:
 
 class ExpandingLaunch:
     def __init__(self, selection: Selection, variant: Variant, plan: _launcher.LaunchPlan) -> None:
-        self._selection, self._variant, self._settings, self._plan = selection, variant, variant.settings, plan
+        self._selection, self._variant, self._settings, self.plan = selection, variant, variant.settings, plan
         self._ctas = variant.options["num_ctas"]
         self._maps: dict[tuple[Any, ...], list[Any]] = {}
         self._ranks = [
@@ -50,6 +50,10 @@ class ExpandingLaunch:
         ]
 
     def __call__(self, grid: Any, bound: dict[str, Any]) -> None:
+        self.plan.launch(*self.expanded(grid, bound))
+
+    def expanded(self, grid: Any, bound: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:
+        """The grid and the values for the plan. A tensor map is bytes."""
         if callable(grid):
             grid = grid(self._settings | bound)
         given = [leaf for name in self._variant.signature for leaf in leaves(bound[name])]
@@ -64,7 +68,7 @@ class ExpandingLaunch:
                 values += self._expand(name, rank, value, None)
         if self._variant.scratch[0]:
             values.append(self._scratch(math.prod(grid) * self._ctas * self._variant.scratch[0]))
-        self._plan.launch(grid, tuple(values))
+        return grid, tuple(values)
 
     def _remembered(self, name: str, rank: int, descriptor: Any, encoding: dict[str, Any]) -> list[Any]:
         """A tensor map holds only an address and a geometry, and weights keep both from call to call."""

@@ -76,16 +76,18 @@ def build_wheels(
     """
     for cell in cells:
         cuda_toolchain(cell)  # a wrong STRATA_BUILD_CUDA12_HOME is refused before any work
-    time_limit = time_limit or (EXTENSION_TIME_LIMIT if project.extensions else DEFAULT_TIME_LIMIT)
+    recording = read_recording(project.recordings)
+    time_limit = time_limit or (
+        EXTENSION_TIME_LIMIT if project.extensions or recording.extensions else DEFAULT_TIME_LIMIT
+    )
     if not jobs:
         capacity = machine_capacity()
         jobs = capacity.jobs
         print(f"Building with --jobs {jobs} ({capacity})", file=sys.stderr)
     try:
         with _workshop(project, jobs, time_limit, scheduler) as (tools, front_ends, pool):
-            return _build(
-                project, {cell: _platforms_of(cell, project, platforms) for cell in cells}, out, tools, front_ends, pool
-            )
+            wanted = {cell: _platforms_of(cell, project, platforms) for cell in cells}
+            return _build(project, recording, wanted, out, tools, front_ends, pool)
     except OSError as error:
         raise BuildError(
             f"The build could not use the disk: {error}. Free some space or fix the permissions, and build again. "
@@ -128,13 +130,14 @@ def _workshop(
 
 def _build(
     project: Project,
+    recording: Recording,
     cells: dict[Cell, list[Platform]],
     out: Path,
     tools: Tools,
     front_ends: FrontEnds,
     pool: ThreadPoolExecutor,
 ) -> Built:
-    recording, winners = read_recording(project.recordings), read_winners(project.tuning)
+    winners = read_winners(project.tuning)
     archs = list(dict.fromkeys(cell.arch for cell in cells))
     planned = pool.map(lambda arch: plan_arch(project, arch, recording, winners, front_ends), archs)
     plans = dict(zip(archs, planned, strict=True))

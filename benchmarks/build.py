@@ -1,4 +1,4 @@
-"""Time one cell: cold, cold with one job, rebuilt with nothing changed, and rebuilt after an edit to one kernel.
+"""Time one cell: cold, cold with one job, cold for all platforms, with nothing changed, and after an edit to a kernel.
 
 It works on a copy of the sources, with empty stores of its own. Run it on a quiet machine.
 """
@@ -6,8 +6,12 @@ It works on a copy of the sources, with empty stores of its own. Run it on a qui
 import argparse
 import ast
 import compileall
+import io
 import shutil
+import subprocess
+import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 from build_runs import build, show, show_titles
@@ -26,6 +30,14 @@ def install_toolchains(cell: Cell) -> None:
     cuda_toolchain(cell).nvcc_command()
     for triton in (cell.arch.matmul_triton, CURRENT_TRITON):
         LockedPython(BUILD_PLATFORM).env(triton)
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "strata_build", "runtime", "--platform", "all", "--out", out]
+        subprocess.run(command, check=True, capture_output=True)
+
+
+def cubins(wheel: bytes) -> dict[str, bytes]:
+    with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
+        return {name: archive.read(name) for name in archive.namelist() if name.endswith(".cubin")}
 
 
 def edit_first_kernel(project: Project, root: Path) -> str:
@@ -60,18 +72,23 @@ def main() -> None:
         compileall.compile_dir(sources, quiet=1)  # as pip does
         project = args.project and shutil.copytree(args.project, work / "project")
 
-        def run(store: str = "parallel", jobs: int = args.jobs):
-            return build(project, cell, work / store, jobs, sources)
+        def run(store: str = "parallel", jobs: int = args.jobs, platform: str = BUILD_PLATFORM.name):
+            return build(project, cell, work / store, jobs, sources, platform)
 
         show_titles()
         cold = show(f"cold, --jobs {args.jobs}", run())
+        every = show("cold, for all platforms", run("platforms", platform="all"))
         serial = show("cold, one after another", run("serial", 1))
         rebuilds = sorted((run() for _ in range(REBUILDS)), key=lambda each: each.seconds)
         rebuilt = show(f"nothing changed, median of {REBUILDS}", rebuilds[REBUILDS // 2])
         kernel = edit_first_kernel(read_project(project or SHIPPED_PROJECT), project or sources)
         edited = show(f"after an edit to {kernel}", run())
     assert cold.wheels == serial.wheels == rebuilt.wheels != edited.wheels, "the wheels are not what they should be"
-    print(f"\nCold is {serial.seconds / cold.seconds:.2f} times as fast as one after another, with the same bytes.")
+    images = list(filter(None, map(cubins, every.wheels.values())))
+    assert images == images[:1] * len(cell.platforms), "the platforms' cubins differ"
+    print(f"\n{len(images)} platforms take {every.seconds / cold.seconds:.2f} times as long as one.")
+    print(f"Their {len(images[0])} cubins are the same bytes in every wheel.")
+    print(f"Cold is {serial.seconds / cold.seconds:.2f} times as fast as one after another, with the same bytes.")
     print(f"A rebuild with nothing changed takes {rebuilt.seconds / cold.seconds:.1%} of a cold one.")
     print(f"The edit to {kernel} recompiled {edited.compiled} of {edited.compiled + edited.cached}.")
 

@@ -32,15 +32,14 @@ def test_each_tile_matches_torch(image, randn, tile, depth, channels, size, stri
 
 
 @convolves
-@pytest.mark.parametrize("tile", ["tall patch", "wide patch"])
 @pytest.mark.parametrize(
     ("size", "stride", "padding"), [(3, 1, 1), (3, 1, 0), (1, 1, 0), (3, 2, 1), (3, (1, 2), 0), (1, (2, 1), 0)]
 )
-def test_the_tiles_that_use_tma(image, randn, manifest, tile, size, stride, padding):
+def test_the_tile_that_uses_tma(image, randn, manifest, size, stride, padding):
     if not manifest.variants("conv2d_tma"):
-        pytest.skip(f"they are not built for {manifest.cell.arch}")
-    x, weight, bias = image(2, 64, 10, 22), image(24, 64, size, size), randn(24)
-    got = ops.conv2d(x, weight, bias, stride, padding, config={"TILE": tile})
+        pytest.skip(f"it is not built for {manifest.cell.arch}")
+    x, weight, bias = image(2, 64, 14, 38), image(24, 64, size, size), randn(24)
+    got = ops.conv2d(x, weight, bias, stride, padding, config={"TILE": "patch"})
     assert_same_image(got, conv2d(x, weight, bias, stride, padding))
 
 

@@ -86,17 +86,18 @@ def conv2d_tma(
     BW: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
-    HALF_BN: tl.constexpr,
+    HALF_BH: tl.constexpr,
 ):
     """The same for patches of BH x BW pixels. Descriptors give zeros for the padding.
 
     x is (image, line // line_step, line % line_step, column // pixel_step, column % pixel_step * C + channel).
+    The product is transposed, because Triton would pass a reshaped left operand through registers.
     """
     down, across, slices, blocks = tl.cdiv(out_height, BH), tl.cdiv(out_width, BW), tl.cdiv(N, BN), tl.cdiv(C, BK)
     for tile in tl.range(tl.program_id(0), images * down * across * slices, tl.num_programs(0), flatten=True):
         patch, channel = tile // slices, tile % slices * BN
         image, top, left = patch // (across * down), patch // across % down * BH, patch % across * BW
-        total = tl.zeros((BH * BW, BN), tl.float32)
+        total = tl.zeros((BN, BH * BW), tl.float32)
         for index in range(taps * blocks):
             tap, first = index // blocks, index % blocks * BK
             line, column = tap // 3 - line_padding, tap % 3 - pixel_padding
@@ -104,11 +105,9 @@ def conv2d_tma(
             line, column = top + (line >> line_step - 1), left + (column >> pixel_step - 1)
             xs = x.load([image, line, odd_line, column, odd_column * C + first])
             ws = weight.load([channel, index * BK])
-            total = tl.dot(tl.reshape(xs, (BH * BW, BK)), tl.trans(ws), total)
-        result = add_bias(total, bias, channel + tl.arange(0, BN), N, bias_step).to(out.dtype)
-        if HALF_BN == BN:
-            out.store([image, top, left, channel], tl.reshape(result, (1, BH, BW, BN)))
-        else:
-            low, high = halves(result)
-            out.store([image, top, left, channel], tl.reshape(low, (1, BH, BW, HALF_BN)))
-            out.store([image, top, left, channel + HALF_BN], tl.reshape(high, (1, BH, BW, HALF_BN)))
+            total = tl.dot(ws, tl.trans(tl.reshape(xs, (BH * BW, BK))), total)
+        result = add_bias(tl.trans(total), bias, channel + tl.arange(0, BN), N, bias_step).to(out.dtype)
+        # In halves, to leave shared memory for one more stage of loads.
+        upper, lower = halves(tl.trans(result))
+        out.store([image, top, left, channel], tl.reshape(tl.trans(upper), (1, HALF_BH, BW, BN)))
+        out.store([image, top + HALF_BH, left, channel], tl.reshape(tl.trans(lower), (1, HALF_BH, BW, BN)))

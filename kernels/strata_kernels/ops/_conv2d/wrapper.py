@@ -83,11 +83,11 @@ def _launch(
     if max(pixels, taps * depth, channels) >= 2**31:
         raise LaunchError(f"{_NAME}: the result has {pixels} pixels, and the limit is 2**31. Pass fewer images.")
     matrix = weight.permute(0, 2, 3, 1).view(channels, taps * depth)
-    candidates = _candidates(_NAME, pixels, channels, x.dtype, x.device)
+    candidates = _candidates(pixels, channels, x.dtype, x.device)
     is_huge = out.numel() * taps * depth >= _TMA_MIN_PRODUCTS
     is_even = x.shape[2] % line_step == x.shape[3] % pixel_step == 0 and (pixel_step == 1 or x.stride(3) == depth)
     if (is_huge or config) and is_even and all(map(is_describable, (source, matrix, result))):
-        whole = _candidates("conv2d_tma", pixels, channels, x.dtype, x.device)
+        whole = _wheel.built("conv2d_tma", x.dtype, x.device)
         # A block of the weight must not run into the next tap.
         candidates = tuple(variant for variant in whole if depth % variant.config["BK"] == 0) + candidates
     variant = _wheel.with_config(candidates, config, x.device) if config else candidates[0]
@@ -103,23 +103,20 @@ def _launch(
     strides = x.stride(0), line_step * x.stride(2), x.stride(2), pixel_step * x.stride(3), 1
     tensors = Descriptor(x, shape, strides), Descriptor(matrix), biases, Descriptor(result)
     numbers = images, channels, depth, *sides, taps, line_step, pixel_step, line_padding, pixel_padding, bias_step
-    gpu = _wheel.cache().selection(x.device).device
-    launch(variant.kernel, (gpu.shared_limit // variant.shared * gpu.sm_count,), *tensors, *numbers, **settings)
+    launch(variant.kernel, (_wheel.sm_count(x.device),), *tensors, *numbers, **settings)
 
 
 @functools.lru_cache(maxsize=256)
-def _candidates(
-    kernel: str, pixels: int, channels: int, dtype: torch.dtype, device: torch.device
-) -> tuple[Variant, ...]:
+def _candidates(pixels: int, channels: int, dtype: torch.dtype, device: torch.device) -> tuple[Variant, ...]:
     """The best first: the widest tile that the channels mostly fill, and that gives most SMs work."""
 
     def misfit(variant: Variant) -> tuple[bool, bool, int]:
         width = variant.config["BN"]
-        tiles = divide_up(pixels, variant.config.get("BM", 1)) * divide_up(channels, width)
+        tiles = divide_up(pixels, variant.config["BM"]) * divide_up(channels, width)
         is_wasteful = 4 * channels < 3 * divide_up(channels, width) * width or 2 * tiles <= _wheel.sm_count(device)
         return variant.general, is_wasteful, width if is_wasteful else -width
 
-    return tuple(sorted((_wheel.variants if kernel == _NAME else _wheel.built)(kernel, dtype, device), key=misfit))
+    return tuple(sorted(_wheel.variants(_NAME, dtype, device), key=misfit))
 
 
 def _grid(values: Config) -> tuple[int]:

@@ -43,7 +43,7 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
-      - run: nox -s lint docs tests tutorial
+      - run: nox -s lint docs tests slow tutorial
 
   runtime:
     name: runtime

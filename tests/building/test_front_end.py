@@ -76,6 +76,7 @@ def test_the_syntax_hashes_alike_on_another_python():
     assert there.strip() == syntax.Syntax(text).text
 
 
+@pytest.mark.slow
 def test_a_pin_to_the_old_triton_folds_constexpr_functions_and_passes_over_dead_branches(project):
     helpers = """
 from triton.language import gather

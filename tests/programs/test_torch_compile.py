@@ -66,6 +66,7 @@ def test_a_build_under_another_torch_release_is_refused(turing, tmp_path):
     assert "torch.compile made it under torch 2.11.7" in other.refused("sm75", 2)
 
 
+@pytest.mark.slow
 def test_pascal_is_served_although_inductor_refuses_it(machine, tmp_path):
     pascal = recorded_for("sm61", tmp_path, ONE_HABIT)
     result = machine.serve(pascal.manifest, pascal.script, ONE_HABIT)
@@ -79,6 +80,7 @@ def test_a_backward_pass_says_that_it_needs_a_gpu(project, capfd):
     assert "Compiling a backward pass needs a real GPU" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_graph_with_code_for_this_cpu_is_not_kept(project):
     program = """
 import torch
@@ -90,6 +92,7 @@ torch.compile(lambda x, y: (x.sin(), y.cos()))(torch.ones(64, device="cuda"), to
     assert {row.get("inductor") for row in project.rows()} <= {None, "card", "aot_autograd"}
 
 
+@pytest.mark.slow
 def test_an_edited_custom_op_never_gets_the_old_graph(project, machine):
     program = """
 import torch
@@ -112,6 +115,7 @@ torch.compile(lambda x: filled(x), fullgraph=True)(torch.ones(1, device="cuda"))
     assert machine.last.parameters[1] == struct.pack("<i", 7).hex()
 
 
+@pytest.mark.slow
 def test_a_graphs_constants_are_computed_and_kept_for_the_gpu(project, machine, capfd):
     program = """
 import torch
@@ -131,6 +135,7 @@ print(result[:2].tolist(), "generated:", torch._dynamo.utils.counters["inductor"
     assert "generated: 0" in machine.serve(manifest, project.folder / "constants.py").stdout
 
 
+@pytest.mark.slow
 def test_a_graph_is_served_only_under_the_autocast_that_it_was_recorded_with(project, machine):
     program = """
 import os, torch

@@ -83,21 +83,22 @@ def stand_in(spec: Spec, real: Any = MISSING, *, is_gluon: bool = False) -> Any:
     return 1 if hint == "1" else _MAGNITUDES.get(kind, 0) + (16 if hint else 3)
 
 
-def declared_descriptor(text: str, *, is_gluon: bool) -> tuple[Any, dict[str, Any]]:
-    """Triton's class for a `tensordesc<...>`, and the fields that the text decides. Gluon's has its default layout."""
+def declared_descriptor(text: str, *, is_gluon: bool, layout: Any = None) -> tuple[Any, dict[str, Any]]:
+    """Triton's class for a `tensordesc<...>`, and the fields that the text decides. Gluon's also has a layout."""
     element, *sizes = re.findall(r"\w+", text)[1:]
     block = list(map(int, sizes))
     if not is_gluon:
         return importlib.import_module("triton.tools.tensor_descriptor").TensorDescriptor, {"block_shape": block}
-    language = importlib.import_module("triton.experimental.gluon.language")
-    dtype = importlib.import_module("triton.language").str_to_ty(element, None)
-    fields = {"block_shape": block, "layout": language.NVMMASharedLayout.get_default_for(block, dtype)}
-    return importlib.import_module("triton.experimental.gluon.nvidia.hopper").TensorDescriptor, fields
+    if layout is None:
+        layouts = importlib.import_module("triton.experimental.gluon.language").NVMMASharedLayout
+        layout = layouts.get_default_for(block, importlib.import_module("triton.language").str_to_ty(element, None))
+    kind = importlib.import_module("triton.experimental.gluon.nvidia.hopper").TensorDescriptor
+    return kind, {"block_shape": block, "layout": layout}
 
 
-def _descriptor(text: str, *, is_gluon: bool, **given: Any) -> Any:
-    kind, fields = declared_descriptor(text, is_gluon=is_gluon)
+def _descriptor(text: str, *, is_gluon: bool, layout: Any = None) -> Any:
+    kind, fields = declared_descriptor(text, is_gluon=is_gluon, layout=layout)
     descriptor = kind.__new__(kind)  # its checks are about a real tensor
     base, block = _Pointer(re.findall(r"\w+", text)[1], True), fields["block_shape"]
-    vars(descriptor).update(fields | given, base=base, shape=block, strides=block)
+    vars(descriptor).update(fields, base=base, shape=block, strides=block)
     return descriptor

@@ -24,7 +24,8 @@ from strata_build.compiling.triton.lowering import exposed_to
 from strata_build.execution.processes import CompileError
 from strata_build.project.model import DeviceKernel, combinations
 from strata_build.project.types import resolve_type
-from strata_build.store import all_at_once, digest
+from strata_build.store import Entry, all_at_once, digest, key_of
+from strata_build.store.own_code import code_hash
 from strata_build.toolchains import cuda_toolchain
 from strata_kernels.audit.inspection import why_too_large
 from strata_kernels.format.entries import KernelEntry, LeftOut, Variant, label
@@ -88,28 +89,31 @@ class _Builder:
             what = label(kernel.name, self._defines)
             problem = re.sub(r"inline/\S+\.cu\(\d+\)", f"[kernel.{kernel.name}]", str(error))
             raise CompileError(f"{what} does not compile for {self._cell.arch}:\n    {problem}") from None
-        build = functools.partial(self._image, module.data.decode(), module.facts["ptxas_flags"])
+        build = functools.partial(self._image, module.data, digest(module.data), module.facts["ptxas_flags"])
         return all_at_once([functools.partial(build, index, instance) for index, instance in enumerate(instances)])
 
-    def _image(self, module: str, flags: list[str], index: int, instance: Instance) -> tuple[Variant, dict[str, bytes]]:
+    def _image(
+        self, module: bytes, module_hash: str, flags: list[str], index: int, instance: Instance
+    ) -> tuple[Variant, dict[str, bytes]]:
         cell, toolchain, kernel = self._cell, self._toolchain, self._kernel
 
         def refuse(problem: str | None) -> None:
             if problem:
                 raise UnfitError(f"{instance.label} cannot ship in {cell}. It {problem}.")
 
-        entry, block, shared = read_answers(module, index)
-        ptx = only_entry(module, entry)
-        if ptx is None:
+        key = key_of("kernel-module", code_hash(__name__), module_hash, index)
+        cut = self._tools.store.produce(key, lambda: _cut(module.decode(), index))
+        if not cut.data:
             raise UnfitError(f"{instance.label}: {kernel.function} is no __global__ function with a body. Name one.")
-        refuse(_why_not_a_block(block, shared, ptx, entry))
-        if variable := shared_state(ptx):
+        ptx, (entry, block, shared) = cut.data.decode(), cut.facts["answers"]
+        refuse(cut.facts["why_not_a_block"])
+        if variable := cut.facts["shared_state"]:
             refuse(
                 f"uses the variable {variable}, which has no initial value. No host code or other kernel could reach "
                 "this image's copy of it. Pass it as an argument, or use [cuda.NAME]"
             )
-        found, facts = opcodes(ptx), instance.types | instance.constants | self._defines
-        refuse(why_miscompiled(exposed_to(ptx), cell, toolchain))
+        found, facts = cut.facts["opcodes"], instance.types | instance.constants | self._defines
+        refuse(why_miscompiled(cut.facts["exposed_to"], cell, toolchain))
         refuse(gates.why_lacking(found, kernel.code.rules.instructions(cell.arch, facts)))
         inputs = ptx.encode(), self._target, flags, toolchain
         cubin = self._tools.store.produce(cubin_key(*inputs), lambda: self._tools.triton.assemble(*inputs))
@@ -123,7 +127,7 @@ class _Builder:
                 f"launched has {largest}. Lower `block`, or give the function __launch_bounds__({threads})"
             )
         cubin_hash, ptx_hash = digest(cubin.data), digest(ptx.encode())
-        version = Version.parse(re.findall(r"^\.version (\S+)", ptx, re.MULTILINE)[0])
+        version = Version.parse(cut.facts["version"])
         variant = Variant(
             kernel=kernel.name,
             label=instance.label,
@@ -152,6 +156,22 @@ class _Builder:
             **used,
         )
         return variant, {variant.cubin: cubin.data, variant.ptx: ptx.encode()}
+
+
+def _cut(module: str, index: int) -> Entry:
+    """An instance's own PTX, if it has any, and what the gates read from it. It is stored, since reading is slow."""
+    entry, block, shared = read_answers(module, index)
+    if (ptx := only_entry(module, entry)) is None:
+        return Entry({})
+    facts = {
+        "answers": [entry, block, shared],
+        "why_not_a_block": _why_not_a_block(block, shared, ptx, entry),
+        "shared_state": shared_state(ptx),
+        "opcodes": opcodes(ptx),
+        "exposed_to": exposed_to(ptx),
+        "version": re.findall(r"^\.version (\S+)", ptx, re.MULTILINE)[0],
+    }
+    return Entry(facts, ptx.encode())
 
 
 def _to_ptx(target: str) -> list[str]:

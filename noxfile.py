@@ -24,6 +24,7 @@ PYPROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BUILD_NEEDS = [*PYPROJECT["project"]["dependencies"], *PYPROJECT["project"]["optional-dependencies"]["build"]]
 FROM_CHECKOUT = {"PYTHONPATH": ":".join(map(str, SOURCES))}
 PYTEST = ("pytest", "--numprocesses=auto", "--dist=loadscope")
+FOR_EACH_TRITON = ("tests/activation", "tests/lowering/test_old_cards.py")
 DIST = ROOT / "dist"
 RUNTIME_WHEELS = f"strata_kernels-{__version__}-*.whl"
 
@@ -104,22 +105,16 @@ def prepare_suite(session: nox.Session, needs: Sequence[str] = BUILD_NEEDS) -> N
 
 @nox.session(reuse_venv=True)
 def tests(session: nox.Session) -> None:
-    """Run the project's own suite, then a part of it under the oldest and newest Triton. It needs no GPU."""
+    """Run the project's own suite, but for its slowest tests. It needs no GPU."""
     prepare_suite(session)
     session.run(*PYTEST, *(session.posargs or ("-m", "not slow")), env=FROM_CHECKOUT)
-    if not session.posargs:
-        under_other_tritons(session, "tests/activation/test_meaning.py", "tests/lowering/test_old_cards.py")
 
 
 @nox.session(reuse_venv=True)
 def slow(session: nox.Session) -> None:
-    """Run the suite's slowest tests, and all of activation under the oldest and newest Triton."""
+    """Run the suite's slowest tests, then parts of it under the oldest and newest Triton."""
     prepare_suite(session)
     session.run(*PYTEST, "-m", "slow", env=FROM_CHECKOUT)
-    under_other_tritons(session, "tests/activation")
-
-
-def under_other_tritons(session: nox.Session, *paths: str) -> None:
     for end in ("supported_from", "newest"):
         # torch only holds CPU tensors in these tests, so the Triton that it pins may be shadowed.
         release = KNOWN_RELEASES["triton"][end]
@@ -127,7 +122,7 @@ def under_other_tritons(session: nox.Session, *paths: str) -> None:
         if not folder.exists():
             session.install("--no-deps", "--target", str(folder), f"triton=={release}.*")
         path = f"{folder}:{FROM_CHECKOUT['PYTHONPATH']}"
-        session.run(*PYTEST, *paths, env={"PYTHONPATH": path, "STRATA_EXPECT_TRITON": release})
+        session.run(*PYTEST, *FOR_EACH_TRITON, env={"PYTHONPATH": path, "STRATA_EXPECT_TRITON": release})
 
 
 @nox.session

@@ -70,6 +70,7 @@ def test_a_kernel_whose_source_the_program_replaces(project, machine):
     program = """
 import torch
 
+pytestmark = pytest.mark.slow
 @triton.jit
 def put(out):
     tl.store(out, 12345)

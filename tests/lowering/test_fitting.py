@@ -11,6 +11,7 @@ from support.projects import strata_build
 from support.sources import PRODUCT, product_toml
 from support.standin import Tensor
 
+pytestmark = pytest.mark.slow
 CROWDED = """
 @triton.jit
 def crowded(source, BLOCK: tl.constexpr):

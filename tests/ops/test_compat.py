@@ -10,6 +10,7 @@ import strata_build
 from strata_build.toolchains.compilers import cuda_toolchain
 from strata_matrix import CELLS, find_cell
 
+pytestmark = pytest.mark.slow
 INCLUDE = Path(strata_build.__file__).parent / "include"
 PAIRS = """
 #include <strata/compat.cuh>

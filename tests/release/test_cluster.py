@@ -14,6 +14,7 @@ from release.building import PYTHONPATH, end_session, processes_of, wait_until, 
 from strata_build.compiling.remote import run_on_worker
 from strata_build.errors import BuildError
 
+pytestmark = pytest.mark.slow
 LOOPBACK = "127.0.0.1"
 
 

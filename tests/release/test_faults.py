@@ -20,6 +20,7 @@ from strata_build.store import Store
 from strata_build.toolchains import cuda_toolchain
 from strata_matrix import find_cell
 
+pytestmark = pytest.mark.slow
 SEED = int(os.environ.get("STRATA_TEST_SEED", "1"))
 
 # The worst moment: a file is half written, and about to get its name.

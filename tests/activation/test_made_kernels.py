@@ -70,7 +70,6 @@ def test_a_kernel_whose_source_the_program_replaces(project, machine):
     program = """
 import torch
 
-pytestmark = pytest.mark.slow
 @triton.jit
 def put(out):
     tl.store(out, 12345)

@@ -4,6 +4,7 @@ import json
 
 from release.building import Bench, wheels_in
 from release.repacking import contents, wheel_of
+from support.sources import COPY, COPY_TOML
 
 
 def test_another_folder_store_job_count_and_umask_give_the_same_bytes(tmp_path, expected):
@@ -57,3 +58,12 @@ def test_each_wheel_records_its_toolchain(reference):
     triton, cuda = (cell["toolchain"][tool].split()[0] for tool in ("triton", "cuda"))
     assert {variant["compiler"] for variant in manifest["variants"]} == {f"triton {triton}, ptxas {cuda}"}
     assert manifest["cache"]["toolchain"] == cell["toolchain"]
+
+
+def test_a_rebuild_does_not_rewrite_ptx_again(project, monkeypatch):
+    project.write(COPY_TOML, kernels_py=COPY.replace("tl.store", "tl.atomic_add"))
+    (first,) = project.built("sm60").variants()
+    assert [each["name"] for each in first.lowerings] == ["plain-atomics"]
+    for reader in ("apply", "opcodes"):
+        monkeypatch.delattr(f"strata_build.compiling.triton.images.{reader}")
+    assert list(project.built("sm60").variants()) == [first]

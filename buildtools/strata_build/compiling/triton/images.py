@@ -15,7 +15,7 @@ from strata_build.compiling.triton.lowering.model import Lowering, Task, Unknown
 from strata_build.compiling.triton.lowering.prefetch import PREFETCH
 from strata_build.planning.front_ends import FrontEnds
 from strata_build.planning.requests import Candidate, Request
-from strata_build.store import digest
+from strata_build.store import Entry, digest, key_of
 from strata_build.toolchains import cuda_toolchain
 from strata_build.toolchains.tritons import Triton
 from strata_kernels.audit.inspection import why_too_large
@@ -136,7 +136,7 @@ class Prepared:
         request, candidate, cell, front = self.request, self.candidate, self.cell, self.front
         arch, kernel, ptx_version = cell.arch, candidate.kernel, self.ptx_version
         ptx, facts, tritons = self._ptx(lowerings, fit)
-        threads, shared, found = facts["num_warps"] * 32, facts["shared"], opcodes(ptx)
+        threads, shared, found = facts["num_warps"] * 32, facts["shared"], facts["opcodes"]
         if reason := why_too_large(arch, shared=shared, threads=threads, columns=facts["tmem_size"]):
             raise RefusedError(reason, shared=shared)
         if reason := gates.why_lacking(found, request.instructions) or gates.why_unpackable(
@@ -236,11 +236,22 @@ class Prepared:
             tritons.append(Triton.locked(str(arch.matmul_triton), BUILD_PLATFORM))
             code, finished = self._run(replace(job, triton=tritons[-1], ir=code, task=task._replace(lowerings=())))
             facts = finished | facts
+        ptx, read = self._lower_ptx(code, [lowering for lowering in lowerings if lowering.stage == "ptx"], task)
+        return ptx, facts | read | {"lowerings": [*facts["lowerings"], *read["lowerings"]]}, tritons
+
+    def _lower_ptx(self, ptx: str, lowerings: list[Lowering], task: Task) -> tuple[str, dict[str, Any]]:
+        """The final PTX, with its opcodes and what changed it. It is stored, or a rebuild would be mostly this."""
+
+        def make() -> Entry:
+            text, applied = apply(lowerings, ptx, task)
+            return Entry({"lowerings": applied, "opcodes": opcodes(text)}, text.encode() if applied else b"")
+
+        key = key_of("lowered", digest(ptx.encode()), [lowering.name for lowering in lowerings], task)
         try:
-            ptx, applied = apply((lowering for lowering in lowerings if lowering.stage == "ptx"), code, task)
+            entry = self.tools.store.produce(key, make)
         except UnknownFormError as error:
             raise RefusedError(str(error)) from None
-        return ptx, facts | {"lowerings": [*facts["lowerings"], *applied]}, tritons
+        return entry.data.decode() or ptx, entry.facts
 
     def _run(self, job: TritonJob) -> tuple[str, dict[str, Any]]:
         entry = self.tools.store.produce(job.key, lambda: self.tools.triton.run(job))

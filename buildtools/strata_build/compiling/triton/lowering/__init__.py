@@ -1,5 +1,6 @@
 """Rewrites what a card lacks, or a compiler gets wrong, into what works. Each lowering is one module."""
 
+import functools
 import re
 from collections.abc import Collection
 
@@ -62,7 +63,12 @@ def lowerings_for(
         and each not in without
     }
     chosen = remedies | {name for name in lacking if LOWERINGS[name].stands_in_for not in lacking}
-    return [each for name, each in LOWERINGS.items() if name in chosen and re.search(each.concerns, ir)]
+    return [each for name, each in LOWERINGS.items() if name in chosen and _has(ir, each.concerns)]
+
+
+@functools.lru_cache(maxsize=64)  # each way of building a config asks again
+def _has(ir: str, pattern: str) -> bool:
+    return bool(re.search(pattern, ir))
 
 
 def exposed_to(ptx: str) -> list[str]:

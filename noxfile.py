@@ -27,6 +27,7 @@ PYTEST = ("pytest", "--numprocesses=auto", "--dist=loadscope")
 FOR_EACH_TRITON = ("tests/activation", "tests/lowering/test_old_cards.py")
 DIST = ROOT / "dist"
 RUNTIME_WHEELS = f"strata_kernels-{__version__}-*.whl"
+NO_BYTECODE = "--no-compile"  # compiling every module takes longer than a session that imports a few of them once
 
 nox.needs_version = ">=2025.2.9"
 nox.options.sessions = ["lint", "tests"]
@@ -64,7 +65,7 @@ def test(session: nox.Session, cells: Sequence[Cell]) -> None:
         session.error(
             f"dist/ has no {patterns[wheels.index(None)]}. Run: nox -s {session.name.replace('test', 'build')}"
         )
-    session.install("-r", "tests/kernels/requirements.txt", *map(str, wheels))
+    session.install(NO_BYTECODE, "-r", "tests/kernels/requirements.txt", *map(str, wheels))
     for cell, wheel in zip(cells, filter(None, wheels[1:]), strict=True):
         evidence, tested = DIST / "evidence" / f"{cell}.json", sha256(wheel)
         evidence.parent.mkdir(exist_ok=True)
@@ -160,7 +161,7 @@ def tutorial(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def docs(session: nox.Session) -> None:
     """Build the manual into site/. Any warning, such as a broken link, fails it."""
-    session.install(*nox.project.dependency_groups(PYPROJECT, "docs"))
+    session.install(NO_BYTECODE, *nox.project.dependency_groups(PYPROJECT, "docs"))
     session.run("mkdocs", "build", "--strict", *session.posargs, env={"NO_MKDOCS_2_WARNING": "1"})
 
 
@@ -185,7 +186,7 @@ def corpus(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
     """Check style, types, the layers of imports, the requirements, the workflows and cibuildwheel's settings."""
-    session.install(*BUILD_NEEDS, *nox.project.dependency_groups(PYPROJECT, "lint"))
+    session.install(NO_BYTECODE, *BUILD_NEEDS, *nox.project.dependency_groups(PYPROJECT, "lint"))
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")

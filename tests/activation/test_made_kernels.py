@@ -6,6 +6,8 @@ import pytest
 
 from support.projects import PROGRAMS, Project
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def habits(tmp_path_factory):

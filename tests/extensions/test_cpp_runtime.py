@@ -36,6 +36,7 @@ SOURCE = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["-std=c++17 -O0", "-std=c++20 -O2"])
 def test_it_runs_with_the_oldest_runtime_and_this_systems(project, flags):
     project.write('launches = ["launches.jsonl"]', show_cpp=SOURCE)

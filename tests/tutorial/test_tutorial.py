@@ -45,6 +45,9 @@ def test_the_tutorial_ends_with_installed_wheels_and_a_working_launcher(tmp_path
         "PATH": f"{environment}/bin:{programs_without_compilers(tmp_path / 'bin')}",
         "STRATA": str(clone),
         "PIP_CONSTRAINT": str(tmp_path / "pins.txt"),
+        # Compiling only the modules of torch that get imported is much quicker.
+        "PIP_COMPILE": "0",
+        "PYTHONDONTWRITEBYTECODE": "",
     }
     subprocess.run(["bash", "-euxc", "".join(commands_before_the_gpu_step())], cwd=tmp_path, env=env, check=True)
 

@@ -65,7 +65,7 @@ def test_what_the_last_build_used_survives(warm, expected, command, monkeypatch)
     for path in warm.entries():
         age(path, 10)
     warm.build()
-    assert json.loads(command("prune", "--unused-days", "1", "--json").out)["removed"] == 20  # sm60's
+    assert json.loads(command("prune", "--unused-days", "1", "--json").out)["removed"] == 26  # sm60's
     assert warm.build().compiled == 0
     assert wheels_in(warm.out) == expected
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from calls import SHAPE, WITH_OUT, WITH_WORKSPACE, WITH_X, make_call
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from strata_kernels import LaunchError, UnsupportedError, ops
 from strata_kernels.ops import _repeating
@@ -49,6 +50,38 @@ def test_compile_with_a_config_and_a_workspace(randn, traced):
     x, workspace = randn(4, 64), randn(1024)
     function = traced(lambda x: ops.linear(x, x, workspace=workspace, config={"BATCH": "medium"}))
     assert torch.equal(function(x), ops.linear(x, x, config={"BATCH": "medium"}))
+
+
+class Model(torch.nn.Module):
+    def __init__(self, call):
+        super().__init__()
+        self.forward = call
+
+
+TRACERS = {
+    "export": lambda call, x: torch.export.export(Model(call), (x,)).module(),
+    "make_fx": lambda call, x: make_fx(lambda x: call(x))(x),
+    "make_fx_before_dispatch": lambda call, x: make_fx(lambda x: call(x), pre_dispatch=True)(x),
+}
+
+
+@only_fp16
+@each_op
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_traced_graph_holds_the_launch(call, randn, tracer):
+    first, second = randn(1, SHAPE[1]), randn(1, SHAPE[1])
+    want = call(second)
+    assert torch.equal(TRACERS[tracer](call, first)(second), want)
+
+
+@only_fp16
+@each_op
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_jit_trace_is_refused(call, randn):
+    x = randn(1, SHAPE[1])
+    call(x)
+    with pytest.raises(UnsupportedError, match=r"torch\.jit\.trace"):
+        torch.jit.trace(lambda x: call(x), x, check_trace=False)
 
 
 @pytest.mark.gpu("Inductor's GPU code")

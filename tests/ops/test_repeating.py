@@ -5,11 +5,13 @@ import weakref
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import strata_kernels
 from strata_kernels import LaunchError
 from strata_kernels.ops import _repeating, _wheel
 from strata_kernels.ops._checks import check_apart
+from strata_kernels.ops._torch_op import TorchOp
 from support.standin import ExchangeTensor, as_if_on_gpu
 
 pytestmark = pytest.mark.isolated
@@ -37,6 +39,26 @@ def start(machine, install_sample):
 
         scale_tail.ran = 0
         return scale_tail
+
+    return make
+
+
+@pytest.fixture
+def scale_into(start):
+    def make():
+        start()
+
+        def launch(x, out, config):
+            _repeating.launch("scale", grid, x, out, 2.0, len(x), NEGATE=False)
+
+        registered = TorchOp("scale_into", "Tensor x, Tensor(a!) out", launch)
+
+        @_repeating.repeated
+        def op(x, out):
+            registered(x, out)
+            return out
+
+        return op
 
     return make
 
@@ -95,6 +117,33 @@ def test_a_call_that_copies_or_may_need_a_gradient_runs_in_python_each_time(star
         op(tracked)
         op(tracked)
     assert op.ran == ran + 2
+
+
+def test_a_tracer_sees_a_call_that_has_a_recipe(scale_into):
+    import torch._dynamo  # a mode imports it, which fails once tensors say that they are on a GPU
+
+    op, x, out = scale_into(), torch.ones(384), torch.ones(384)
+    op(x, out)
+    seen = []
+
+    class Watcher(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args, kwargs=None):
+            seen.append(str(function))
+
+    with Watcher():
+        op(x, out)
+    assert seen == ["strata_kernels.scale_into.default"]
+    with pytest.raises(strata_kernels.UnsupportedError, match=r"torch\.jit\.trace"):
+        torch.jit.trace(op, (x, out), check_trace=False)
+
+
+def test_a_recipe_made_while_another_thread_compiles_still_launches(scale_into, machine, monkeypatch):
+    op, x, out = scale_into(), torch.ones(384), torch.ones(384)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.compiler, "_is_compiling_flag", True)  # one for the whole process
+        op(x, out)
+    op(x, out)
+    assert len(machine.calls("launch")) == 2
 
 
 def test_a_result_is_freed_with_its_last_reference(start):

@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from strata_kernels import _launcher
 from strata_kernels.ops import _wheel
@@ -129,14 +130,20 @@ def repeated(function: Callable[_P, _R]) -> Callable[_P, _R]:
             _rehearsal.reset(token)
 
     repeat = _launcher.repeater(rehearse, RECIPES, (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled)
-    is_traced = torch.compiler.is_dynamo_compiling
+    # A recipe bypasses torch's dispatcher, so a tracer would take its result for a constant.
+    is_compiled, is_jit_traced = torch.compiler.is_dynamo_compiling, torch._C._is_tracing
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        result: _R | None = None if is_traced() else repeat(args, kwargs)
+        is_traced = is_compiled() or is_in_torch_dispatch_mode() or is_jit_traced()
+        result: _R | None = None if is_traced else repeat(args, kwargs)
         return function(*args, **kwargs) if result is None else result
 
     return call
+
+
+def is_rehearsing() -> bool:
+    return not torch.compiler.is_dynamo_compiling() and _rehearsal.get() is not None
 
 
 def empty(
@@ -147,7 +154,7 @@ def empty(
         tensor = like.new_empty(shape, dtype=dtype)
     else:
         tensor = like.new_empty_strided(shape, strides, dtype=dtype)
-    if not torch.compiler.is_compiling() and (rehearsal := _rehearsal.get()):
+    if not torch.compiler.is_dynamo_compiling() and (rehearsal := _rehearsal.get()):
         rehearsal.tensors.append(tensor)
         rehearsal.allocations.append((_allocator(like.device), (tuple(shape), tensor.stride(), dtype)))
     return tensor

@@ -1,4 +1,4 @@
-"""Fits a launch function into torch: opaque to torch.compile, and refusing gradients.
+"""Fits a launch function into torch: one opaque step to torch.compile and other tracers, and refusing gradients.
 
 Eager calls go straight to the function, because torch's dispatcher would cost more than the launch.
 """
@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from strata_kernels.errors import LaunchError, UnsupportedError
-from strata_kernels.ops._repeating import repeated
+from strata_kernels.ops._repeating import is_rehearsing, repeated
 from strata_kernels.ops._wheel import Config
 
 _LIBRARY = torch.library.Library("strata_kernels", "FRAGMENT")
@@ -31,11 +32,16 @@ class TorchOp:
         _LIBRARY.define(f"{name}({schema}, str config) -> ()", tags=(torch.Tag.needs_fixed_stride_order,))
         _LIBRARY.impl(name, from_graph, "CompositeExplicitAutograd")
         torch.library.register_fake(f"strata_kernels::{name}", lambda *arguments: None, lib=_LIBRARY)
-        self._launch = launch
+        self._name, self._launch = name, launch
         self._registered = getattr(torch.ops.strata_kernels, name).default
 
     def __call__(self, *arguments: Any, config: Config | None = None) -> None:
-        if not torch.compiler.is_compiling():
+        if torch.jit.is_tracing():
+            raise UnsupportedError(
+                f"torch.jit.trace cannot record strata_kernels.ops.{self._name}. Use torch.export or torch.compile."
+            )
+        # Both flags are the whole process's, so another thread's tracer can set them during a rehearsal.
+        if is_rehearsing() or not (torch.compiler.is_compiling() or is_in_torch_dispatch_mode()):
             self._launch(*arguments, config)
             return
         text = "{" + ", ".join([f"{name!r}: {value!r}" for name, value in config.items()]) + "}" if config else "None"

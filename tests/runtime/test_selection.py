@@ -153,6 +153,8 @@ def test_a_library_takes_cudart_from_its_wheel(machine, install_sample, install_
     assert cache.library_path("fill", VALUE=2) == cache.library("fill", VALUE=2)._name
     with pytest.raises(MissError, match=r"Name one of: fill\[VALUE=1\], fill\[VALUE=2\]"):
         cache.library("fill")
+    with pytest.raises(MissError, match=r"Launch it with cache.kernel\('scale'\)"):
+        cache.library("scale")
 
 
 def test_eight_ranks_start_at_once_with_no_compiler_and_write_nothing(machine, install_sample, tmp_path):

@@ -16,6 +16,10 @@ from strata_matrix import Version
 def find_library(selection: Selection, name: str, defines: dict[str, Any]) -> Library:
     manifest = selection.manifest
     built = [library for library in manifest.libraries(name) if not library.loader]
+    if not built and manifest.variants(name):
+        raise MissError(
+            f"{name} in {manifest.project} is a kernel, not a library. Launch it with cache.kernel({name!r})."
+        )
     matching = [
         library
         for library in built

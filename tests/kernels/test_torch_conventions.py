@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from calls import SHAPE, WITH_OUT, WITH_WORKSPACE, WITH_X, make_call
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from strata_kernels import LaunchError, UnsupportedError, ops
@@ -109,6 +110,41 @@ def test_forward_works_and_backward_says_that_there_is_no_gradient(op, call, ran
     assert torch.equal(result, call(x.detach()))
     with pytest.raises(UnsupportedError, match=f"{op} is for inference"):
         result.sum().backward()
+
+
+@only_fp16
+@each_op
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_tangent_is_refused_and_not_dropped(op, call, randn):
+    x = randn(1, SHAPE[1])
+    want = call(x)
+    with forward_ad.dual_level(), torch.no_grad():
+        assert torch.equal(call(x), want)
+        with pytest.raises(UnsupportedError, match=f"{op} is for inference"):
+            call(forward_ad.make_dual(x, torch.ones_like(x)))
+
+
+@only_fp16
+@each_op_with_out
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+def test_autograd_notices_that_out_was_overwritten(call, randn, traced, mode):
+    x, out, gain = randn(*SHAPE), randn(*SHAPE), randn(*SHAPE).requires_grad_()
+    write = call if mode == "eager" else traced(lambda x, out: call(x, out=out))
+    for _ in range(2):  # on a GPU, the second call follows a recipe
+        loss = (gain * out).sum()
+        write(x, out=out)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+@only_fp16
+@each_op_with_out
+def test_out_may_come_from_inference_mode(call, randn):
+    x = randn(*SHAPE)
+    with torch.inference_mode():
+        out = randn(*SHAPE)
+        call(x, out=out)
+    assert torch.equal(out, call(x))
 
 
 @pytest.mark.gpu("CUDA graphs")

@@ -5,6 +5,7 @@ import weakref
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import strata_kernels
@@ -117,6 +118,17 @@ def test_a_call_that_copies_or_may_need_a_gradient_runs_in_python_each_time(star
         op(tracked)
         op(tracked)
     assert op.ran == ran + 2
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_recipe_hides_neither_a_write_nor_a_tangent_from_autograd(start):
+    op, x, out = start(), torch.ones(400), torch.ones(384)
+    for version in (1, 2):
+        op(x, out=out)
+        assert (op.ran, out._version) == (1, version)
+    with forward_ad.dual_level():
+        op(x, out=out)
+    assert (op.ran, out._version) == (2, 3)
 
 
 def test_a_tracer_sees_a_call_that_has_a_recipe(scale_into):

@@ -15,6 +15,8 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
+from torch.autograd import forward_ad
+from torch.autograd.graph import increment_version
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from strata_kernels import _launcher
@@ -130,14 +132,20 @@ def repeated(function: Callable[_P, _R]) -> Callable[_P, _R]:
             _rehearsal.reset(token)
 
     repeat = _launcher.repeater(rehearse, RECIPES, (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled)
-    # A recipe bypasses torch's dispatcher, so a tracer would take its result for a constant.
     is_compiled, is_jit_traced = torch.compiler.is_dynamo_compiling, torch._C._is_tracing
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        is_traced = is_compiled() or is_in_torch_dispatch_mode() or is_jit_traced()
-        result: _R | None = None if is_traced else repeat(args, kwargs)
-        return function(*args, **kwargs) if result is None else result
+        if is_compiled():
+            return function(*args, **kwargs)
+        # A recipe bypasses torch's dispatcher, so a tracer would take its result for a constant.
+        is_watched = is_in_torch_dispatch_mode() or is_jit_traced() or forward_ad._current_level >= 0
+        result: _R | None = None if is_watched else repeat(args, kwargs)
+        if result is None:
+            result = function(*args, **kwargs)
+        if kwargs.get("out") is not None:
+            increment_version(result)  # autograd may have saved what it held before
+        return result
 
     return call
 

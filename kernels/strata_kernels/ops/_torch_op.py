@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from strata_kernels.errors import LaunchError, UnsupportedError
@@ -50,6 +51,8 @@ class TorchOp:
 
 
 def wants_gradient(op: str, out: torch.Tensor | None, *inputs: torch.Tensor | None) -> bool:
+    if forward_ad._current_level >= 0 and any(map(_has_tangent, (out, *inputs))):
+        _refuse_gradient(None, op)
     if not torch.is_grad_enabled():
         return False
     wanted = any(tensor is not None and tensor.requires_grad for tensor in (out, *inputs))
@@ -59,6 +62,10 @@ def wants_gradient(op: str, out: torch.Tensor | None, *inputs: torch.Tensor | No
             "Call it under torch.inference_mode() or torch.no_grad()."
         )
     return wanted
+
+
+def _has_tangent(tensor: torch.Tensor | None) -> bool:
+    return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def without_gradient(op: str, result: torch.Tensor, *inputs: torch.Tensor | None) -> torch.Tensor:
@@ -83,7 +90,7 @@ class _InferenceOnly(torch.autograd.Function):  # type: ignore[misc]
         return None, None, *[refused.expand(shape) for shape in context.shapes]
 
 
-def _refuse_gradient(gradient: torch.Tensor, op: str) -> torch.Tensor:
+def _refuse_gradient(gradient: torch.Tensor | None, op: str) -> torch.Tensor:
     raise UnsupportedError(f"strata_kernels.ops.{op} is for inference and has no gradient. Train with torch's own op.")
 
 

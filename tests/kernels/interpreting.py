@@ -8,12 +8,10 @@ import warnings
 from unittest import mock
 
 import torch
+from planning import PlanningCache
 
 from strata_kernels import Descriptor
 from strata_kernels.format.entries import OPTIONS
-from strata_kernels.runtime.driver import Device
-from strata_kernels.runtime.matching import Call, choose_variant
-from strata_kernels.runtime.selection import Selection
 
 os.environ["TRITON_INTERPRET"] = "1"
 
@@ -33,42 +31,17 @@ def _narrow(builder, source, target):
 InterpreterBuilder.create_fp_trunc = InterpreterBuilder.create_si_to_fp = _narrow
 
 
-class InterpretedCache:
-    def __init__(self, manifest):
-        self._manifest = manifest
-
-    def selection(self, device=None):
-        arch = self._manifest.cell.arch
-        card = Device(0, arch.card, arch.number, arch.sm_count, arch.shared_limit)
-        return Selection(self._manifest, card, self._manifest.cell.driver_floor, replayed=False)
-
-    def kernel(self, name):
-        return InterpretedKernel(self._manifest, self._manifest.kernel(name))
-
-
-class InterpretedKernel:
-    def __init__(self, manifest, entry):
-        self._manifest, self._entry = manifest, entry
-
-    def select(self, *args, **kwargs):
-        return choose_variant(self._manifest, Call(self._entry, self._named(args) | kwargs))
-
-    def __getitem__(self, grid):
-        def launch(*args, **kwargs):
-            variant = self.select(*args, **kwargs)
-            arguments = {name: _for_triton(value, variant.signature[name]) for name, value in self._named(args).items()}
-            arguments |= {name: value for name, value in variant.settings.items() if name not in OPTIONS}
-            # The interpreter patches triton.language again at each call of a helper, which takes half of its time.
-            patch_once = mock.patch.object(interpreter, "_patch_lang", functools.cache(interpreter._patch_lang))
-            with patch_once, warnings.catch_warnings():
-                # numpy reports each overflow, and the kernels rely on some.
-                warnings.simplefilter("ignore", RuntimeWarning)
-                pkgutil.resolve_name(self._entry.function)[grid(arguments) if callable(grid) else grid](**arguments)
-
-        return launch
-
-    def _named(self, args):
-        return dict(zip(self._entry.parameters, args, strict=False))
+class InterpretedCache(PlanningCache):
+    def take(self, launch):
+        variant = launch.variant
+        arguments = {name: _for_triton(value, variant.signature[name]) for name, value in launch.arguments.items()}
+        arguments |= {name: value for name, value in variant.settings.items() if name not in OPTIONS}
+        # The interpreter patches triton.language again at each call of a helper, which takes half of its time.
+        patch_once = mock.patch.object(interpreter, "_patch_lang", functools.cache(interpreter._patch_lang))
+        with patch_once, warnings.catch_warnings():
+            # numpy reports each overflow, and the kernels rely on some.
+            warnings.simplefilter("ignore", RuntimeWarning)
+            pkgutil.resolve_name(self.manifest.kernel(variant.kernel).function)[launch.grid](**arguments)
 
 
 def _for_triton(value, spec):

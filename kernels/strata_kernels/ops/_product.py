@@ -1,4 +1,4 @@
-"""What the matrix products share: the choice of tile, and the staging of x in the type that they multiply."""
+"""What the matrix products share: the call, the choice of tile, and the staging of x in the type that they multiply."""
 
 import functools
 from collections.abc import Callable
@@ -8,9 +8,10 @@ import torch
 
 from strata_kernels.format.entries import Variant
 from strata_kernels.ops import _wheel
-from strata_kernels.ops._checks import ALIGNMENT, check_apart, check_workspace
+from strata_kernels.ops._checks import ALIGNMENT, check_apart, check_form, check_out, check_workspace
 from strata_kernels.ops._repeating import empty, launch
-from strata_kernels.ops._rows import as_bytes, divide_up, is_describable, matrix_pairs
+from strata_kernels.ops._rows import as_bytes, as_matrix, divide_up, is_describable, matrix_pairs
+from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
 from strata_kernels.ops._wheel import Config
 from strata_kernels.runtime.launching.descriptors import Descriptor
 
@@ -34,6 +35,29 @@ _TO_FP16 = _Staging("stage_rows", torch.bfloat16, torch.int32)
 _TO_INT8 = _Staging("quantize_rows", torch.int8, torch.float32)
 
 
+def call(
+    op: TorchOp,
+    x: torch.Tensor,
+    weights: tuple[Any, ...],
+    bias: torch.Tensor | None,
+    out: torch.Tensor | None,
+    *workspace: torch.Tensor | None,
+    config: Config | None = None,
+) -> torch.Tensor:
+    """The arguments are in the order of the op's schema. `weights` is the weight, and then what decodes it."""
+    shape = (*x.shape[:-1], weights[0].shape[0])
+    check_form(op.name, "bias", bias, x.dtype, shape[-1:])
+    inputs = [value for value in (x, *weights, bias) if isinstance(value, torch.Tensor)]
+    tracked = wants_gradient(op.name, out, *inputs)
+    if out is None:
+        out = empty(x, shape)
+        op(as_matrix(x), *weights, bias, as_matrix(out), *workspace, config=config)
+    else:
+        check_out(op.name, out, x.dtype, shape)
+        op(x, *weights, bias, out, *workspace, config=config)
+    return without_gradient(op.name, out, *inputs) if tracked else out
+
+
 def with_tma(
     kernel: str, x: torch.Tensor, weight: torch.Tensor, config: Config | None, *described: torch.Tensor
 ) -> tuple[Variant, ...]:
@@ -41,6 +65,10 @@ def with_tma(
     # Rows of whole 16-byte units, so that TMA's last store ends where the row does.
     is_wanted = (config or is_huge(x, len(weight))) and len(weight) % 8 == 0 and all(map(is_describable, described))
     return _wheel.built(f"{kernel}_tma", x.dtype, x.device) if is_wanted else ()
+
+
+def uses_tma(variant: Variant) -> bool:
+    return str(variant.signature["x"]).startswith("tensordesc")
 
 
 def is_huge(x: torch.Tensor, columns: int) -> bool:
@@ -123,7 +151,7 @@ def multiply(
     if not out.numel():
         return
     settings = {"BATCH": variant.constants["BATCH"]} | ({"config": dict(config)} if config else {})
-    has_tma = variant.kernel.endswith("_tma")
+    has_tma = uses_tma(variant)
     if staging := _staging(variant, x):
         if workspace is None:
             workspace = empty(x, (workspace_size(variant, x),), torch.uint8)
@@ -153,7 +181,7 @@ def count_tiles(rows: int, columns: int, tile: Config) -> int:
 
 
 def _staging(variant: Variant, x: torch.Tensor) -> _Staging | None:
-    if variant.kernel.startswith("int8"):
+    if "i8" in str(variant.signature["x"]):
         return _TO_INT8
     return _TO_FP16 if x.dtype == torch.bfloat16 and variant.config.get("DOT") == "fp16" else None
 

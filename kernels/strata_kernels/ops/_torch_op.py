@@ -33,13 +33,13 @@ class TorchOp:
         _LIBRARY.define(f"{name}({schema}, str config) -> ()", tags=(torch.Tag.needs_fixed_stride_order,))
         _LIBRARY.impl(name, from_graph, "CompositeExplicitAutograd")
         torch.library.register_fake(f"strata_kernels::{name}", lambda *arguments: None, lib=_LIBRARY)
-        self._name, self._launch = name, launch
+        self.name, self._launch = name, launch
         self._registered = getattr(torch.ops.strata_kernels, name).default
 
     def __call__(self, *arguments: Any, config: Config | None = None) -> None:
         if torch.jit.is_tracing():
             raise UnsupportedError(
-                f"torch.jit.trace cannot record strata_kernels.ops.{self._name}. Use torch.export or torch.compile."
+                f"torch.jit.trace cannot record strata_kernels.ops.{self.name}. Use torch.export or torch.compile."
             )
         # Both flags are the whole process's, so another thread's tracer can set them during a rehearsal.
         if is_rehearsing() or not (torch.compiler.is_compiling() or is_in_torch_dispatch_mode()):

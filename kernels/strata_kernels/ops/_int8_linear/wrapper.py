@@ -7,10 +7,9 @@ import torch
 from strata_kernels.errors import LaunchError
 from strata_kernels.format.entries import Variant
 from strata_kernels.ops import _product, _wheel
-from strata_kernels.ops._checks import check_form, check_out, check_tensors
-from strata_kernels.ops._repeating import empty, repeated
-from strata_kernels.ops._rows import as_matrix
-from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
+from strata_kernels.ops._checks import check_form, check_tensors
+from strata_kernels.ops._repeating import repeated
+from strata_kernels.ops._torch_op import TorchOp
 from strata_kernels.ops._wheel import Config
 
 _NAME = "int8_linear"
@@ -37,16 +36,7 @@ def int8_linear(
     if scales is None:
         raise LaunchError(f"{_NAME}: scales is None. Pass one torch.float32 for each row of the weight.")
     check_form(_NAME, "scales", scales, torch.float32, weight.shape[:1])
-    check_form(_NAME, "bias", bias, x.dtype, weight.shape[:1])
-    shape = (*x.shape[:-1], weight.shape[0])
-    tracked = wants_gradient(_NAME, out, x, scales, bias)
-    if out is None:
-        out = empty(x, shape)
-        _OP(as_matrix(x), weight, scales, bias, as_matrix(out), workspace, config=config)
-    else:
-        check_out(_NAME, out, x.dtype, shape)
-        _OP(x, weight, scales, bias, out, workspace, config=config)
-    return without_gradient(_NAME, out, x, scales, bias) if tracked else out
+    return _product.call(_OP, x, (weight, scales), bias, out, workspace, config=config)
 
 
 def int8_linear_workspace_size(
@@ -91,7 +81,7 @@ def _launch(
 
     variant = _choose_variant(x, weight, config, out)
     _product.check_memory(_NAME, variant, x, out, workspace, weight=weight, scales=scales, bias=bias)
-    arguments = plain if variant.kernel == _NAME else _product.tma_arguments(weight, bias, scales)
+    arguments = _product.tma_arguments(weight, bias, scales) if _product.uses_tma(variant) else plain
     _product.multiply(variant, x, out, workspace, config, arguments)
 
 

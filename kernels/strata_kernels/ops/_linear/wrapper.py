@@ -7,10 +7,9 @@ import torch
 from strata_kernels.errors import LaunchError
 from strata_kernels.format.entries import Variant
 from strata_kernels.ops import _product, _wheel
-from strata_kernels.ops._checks import check_form, check_out, check_tensors
-from strata_kernels.ops._repeating import empty, repeated
-from strata_kernels.ops._rows import as_matrix
-from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
+from strata_kernels.ops._checks import check_form, check_tensors
+from strata_kernels.ops._repeating import repeated
+from strata_kernels.ops._torch_op import TorchOp
 from strata_kernels.ops._wheel import Config
 
 
@@ -30,16 +29,7 @@ def linear(
     """
     check_tensors("linear", x=x, weight=weight, bias=bias, out=out, workspace=workspace)
     _check_weight(x, weight)
-    check_form("linear", "bias", bias, x.dtype, weight.shape[:1])
-    shape = (*x.shape[:-1], weight.shape[0])
-    tracked = wants_gradient("linear", out, x, weight, bias)
-    if out is None:
-        out = empty(x, shape)
-        _OP(as_matrix(x), weight, bias, as_matrix(out), workspace, config=config)
-    else:
-        check_out("linear", out, x.dtype, shape)
-        _OP(x, weight, bias, out, workspace, config=config)
-    return without_gradient("linear", out, x, weight, bias) if tracked else out
+    return _product.call(_OP, x, (weight,), bias, out, workspace, config=config)
 
 
 def linear_workspace_size(
@@ -88,7 +78,7 @@ def arguments_of(variant: Variant, weight: torch.Tensor, bias: torch.Tensor | No
         strides = *rows.stride(), *weight.stride(), result.stride(0), bias_step
         return rows, weight, biases, shifts, result, rows.shape[0], *weight.shape, *strides
 
-    return arguments if variant.kernel == "linear" else _product.tma_arguments(weight, bias)
+    return _product.tma_arguments(weight, bias) if _product.uses_tma(variant) else arguments
 
 
 _OP = TorchOp("linear", "Tensor x, Tensor weight, Tensor? bias, Tensor(a!) out, Tensor(b!)? workspace", _launch)

@@ -6,11 +6,11 @@ import torch
 
 from strata_kernels.errors import LaunchError
 from strata_kernels.ops import _product, _wheel
-from strata_kernels.ops._checks import check_form, check_out, check_tensors
+from strata_kernels.ops._checks import check_tensors
 from strata_kernels.ops._linear.decoding import decoded_parts, decoded_size
 from strata_kernels.ops._repeating import empty, launch, repeated
-from strata_kernels.ops._rows import as_matrix, divide_up
-from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
+from strata_kernels.ops._rows import divide_up
+from strata_kernels.ops._torch_op import TorchOp
 from strata_kernels.ops._wheel import Config
 
 _NAME = "nvfp4_linear"
@@ -53,16 +53,7 @@ def nvfp4_linear(
         raise LaunchError(
             f"{_NAME}: tensor_scale is {scale.dtype} of shape {tuple(scale.shape)}. Pass a number or one torch.float32."
         )
-    check_form(_NAME, "bias", bias, x.dtype, (columns,))
-    shape = (*x.shape[:-1], columns)
-    tracked = wants_gradient(_NAME, out, x, scale, bias)
-    if out is None:
-        out = empty(x, shape)
-        _OP(as_matrix(x), codes, scales, scale, float(fixed_scale), bias, as_matrix(out), workspace, config=config)
-    else:
-        check_out(_NAME, out, x.dtype, shape)
-        _OP(x, codes, scales, scale, float(fixed_scale), bias, out, workspace, config=config)
-    return without_gradient(_NAME, out, x, scale, bias) if tracked else out
+    return _product.call(_OP, x, (codes, scales, scale, float(fixed_scale)), bias, out, workspace, config=config)
 
 
 def nvfp4_linear_workspace_size(

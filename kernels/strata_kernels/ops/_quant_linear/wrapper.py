@@ -5,15 +5,15 @@ import enum
 import torch
 
 from strata_kernels.ops import _product, _wheel
-from strata_kernels.ops._checks import ALIGNMENT, check_apart, check_form, check_out, check_tensors, check_workspace
+from strata_kernels.ops._checks import ALIGNMENT, check_apart, check_tensors, check_workspace
 from strata_kernels.ops._dequantize.wrapper import decode
 from strata_kernels.ops._linear import wrapper as linear
 from strata_kernels.ops._linear.decoding import decoded_parts, decoded_size
 from strata_kernels.ops._quant_matvec import wrapper as matvec
 from strata_kernels.ops._quant_matvec.formats import check_rows, check_weight, format_name
 from strata_kernels.ops._repeating import empty, repeated
-from strata_kernels.ops._rows import as_bytes, as_matrix, divide_up
-from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
+from strata_kernels.ops._rows import as_bytes, divide_up
+from strata_kernels.ops._torch_op import TorchOp
 
 _NAME = "quant_linear"
 MAX_DP4A_TOKENS = 16
@@ -37,16 +37,7 @@ def quant_linear(
     check_tensors(_NAME, x=x, weight=weight, bias=bias, out=out, workspace=workspace)
     name = format_name(_NAME, quant_type)
     check_weight(_NAME, x, weight, name)
-    check_form(_NAME, "bias", bias, x.dtype, weight.shape[:1])
-    shape = (*x.shape[:-1], weight.shape[0])
-    tracked = wants_gradient(_NAME, out, x, bias)
-    if out is None:
-        out = empty(x, shape)
-        _OP(as_matrix(x), weight, name, bias, as_matrix(out), workspace)
-    else:
-        check_out(_NAME, out, x.dtype, shape)
-        _OP(x, weight, name, bias, out, workspace)
-    return without_gradient(_NAME, out, x, bias) if tracked else out
+    return _product.call(_OP, x, (weight, name), bias, out, workspace)
 
 
 def quant_linear_workspace_size(x: torch.Tensor, weight: torch.Tensor, *, minimum: bool = False) -> int:

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from strata_kernels.errors import LaunchError
-from strata_kernels.ops import _wheel
-from strata_kernels.ops._checks import check_apart, check_form, check_out, check_tensors
+from strata_kernels.ops import _product, _wheel
+from strata_kernels.ops._checks import check_apart, check_tensors
 from strata_kernels.ops._quant_matvec.formats import FORMATS, check_rows, check_weight, format_name
-from strata_kernels.ops._repeating import empty, launch, repeated
-from strata_kernels.ops._rows import as_matrix, divide_up, matrix_pairs, span
-from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
+from strata_kernels.ops._repeating import launch, repeated
+from strata_kernels.ops._rows import divide_up, matrix_pairs, span
+from strata_kernels.ops._torch_op import TorchOp
 
 _NAME = "quant_matvec"
 MAX_TOKENS = 8
@@ -37,16 +37,7 @@ def quant_matvec(
     check_tensors(_NAME, x=x, weight=weight, bias=bias, out=out)
     name = format_name(_NAME, quant_type)
     check_weight(_NAME, x, weight, name)
-    check_form(_NAME, "bias", bias, x.dtype, weight.shape[:1])
-    shape = (*x.shape[:-1], weight.shape[0])
-    tracked = wants_gradient(_NAME, out, x, bias)
-    if out is None:
-        out = empty(x, shape)
-        _OP(as_matrix(x), weight, name, bias, as_matrix(out))
-    else:
-        check_out(_NAME, out, x.dtype, shape)
-        _OP(x, weight, name, bias, out)
-    return without_gradient(_NAME, out, x, bias) if tracked else out
+    return _product.call(_OP, x, (weight, name), bias, out)
 
 
 def _launch(

@@ -77,6 +77,7 @@ def test_a_traced_graph_holds_the_launch(call, randn, tracer):
 
 @only_fp16
 @each_op
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 def test_jit_trace_is_refused(call, randn):
     x = randn(1, SHAPE[1])

@@ -20,6 +20,7 @@ from torch.autograd.graph import increment_version
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from strata_kernels import _launcher
+from strata_kernels.errors import UnsupportedError
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._rows import span
 from strata_kernels.runtime.launching.descriptors import Descriptor, ExpandingLaunch
@@ -132,14 +133,20 @@ def repeated(function: Callable[_P, _R]) -> Callable[_P, _R]:
             _rehearsal.reset(token)
 
     repeat = _launcher.repeater(rehearse, RECIPES, (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled)
-    is_compiled, is_jit_traced = torch.compiler.is_dynamo_compiling, torch._C._is_tracing
+    is_compiled = torch.compiler.is_dynamo_compiling
+    is_jit_traced = getattr(torch._C, "_is_tracing", bool)  # torch is removing TorchScript
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         if is_compiled():
             return function(*args, **kwargs)
+        if is_jit_traced():
+            raise UnsupportedError(
+                f"torch.jit.trace cannot record strata_kernels.ops.{function.__name__}. "
+                "Use torch.export or torch.compile."
+            )
         # A recipe bypasses torch's dispatcher, so a tracer would take its result for a constant.
-        is_watched = is_in_torch_dispatch_mode() or is_jit_traced() or forward_ad._current_level >= 0
+        is_watched = is_in_torch_dispatch_mode() or forward_ad._current_level >= 0
         result: _R | None = None if is_watched else repeat(args, kwargs)
         if result is None:
             result = function(*args, **kwargs)

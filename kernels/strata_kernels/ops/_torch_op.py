@@ -37,10 +37,6 @@ class TorchOp:
         self._registered = getattr(torch.ops.strata_kernels, name).default
 
     def __call__(self, *arguments: Any, config: Config | None = None) -> None:
-        if torch.jit.is_tracing():
-            raise UnsupportedError(
-                f"torch.jit.trace cannot record strata_kernels.ops.{self.name}. Use torch.export or torch.compile."
-            )
         # Both flags are the whole process's, so another thread's tracer can set them during a rehearsal.
         if is_rehearsing() or not (torch.compiler.is_compiling() or is_in_torch_dispatch_mode()):
             self._launch(*arguments, config)

@@ -3,10 +3,13 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from strata_build.toolchains import Component
+from strata_build.toolchains import Component, HostCompiler
+from strata_kernels.binary import undefined_symbols
+from strata_matrix import BUILD_PLATFORM
 
 SOURCE = """
     #include <charconv>
@@ -49,3 +52,22 @@ def test_it_runs_with_the_oldest_runtime_and_this_systems(project, flags):
     for runtime in (oldest, "libstdc++.so.6"):
         command = [sys.executable, "-c", code, runtime, os.path.join(manifest.folder, manifest.libraries()[0].file)]
         assert subprocess.check_output(command, text=True) == ".c 0.25 x-z thrown2173\n"
+
+
+def test_no_part_of_the_runtime_is_borrowed_from_a_library_that_happens_to_export_it(project, tmp_path, monkeypatch):
+    """torch's libraries export a few such functions, and their next release may not."""
+    exported = "void offered() {}\nvoid _ZNSt6chrono3_V212steady_clock3nowEv() {}"
+    (tmp_path / "leaky").mkdir()
+    gcc = [HostCompiler(BUILD_PLATFORM).tool("gcc"), "-shared", "-nostdlib", "-fPIC", "-xc", "-"]
+    subprocess.run([*gcc, "-o", tmp_path / "leaky/libleaky.so"], input=exported, text=True, check=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    toml = '[cuda.uses]\nsources = ["uses.cpp"]\nlibraries = [{ package = "leaky", path = "libleaky.so" }]'
+    source = """
+        #include <chrono>
+        extern "C" void offered();
+        extern "C" long now() { return offered(), std::chrono::steady_clock::now().time_since_epoch().count(); }
+    """
+    manifest = project.write(toml, uses_cpp=source).built("sm75")
+    needs = undefined_symbols(Path(manifest.folder, manifest.libraries()[0].file))
+    assert "offered" in needs
+    assert not [symbol for symbol in needs if "steady_clock" in symbol]

@@ -28,11 +28,13 @@ _COMMON = ["-shared", "-s", "-Wl,--exclude-libs,ALL,--as-needed,--gc-sections,--
 _LISTING = ["-Wl,--no-undefined,--warn-unresolved-symbols,--no-demangle"]
 # The locked compiler's C++ runtime is newer than a manylinux_2_28 system's, so a library has its own linked in.
 _OWN_RUNTIME = [
+    "-l:libstdc++.a",
     "-static-libstdc++",
     "-static-libgcc",
     "-Wl,-Bsymbolic",  # builds of one library with other defines may share a process
     "-Wl,--wrap=__cudaRegisterFunction",
 ]
+_SYSTEM = ["-lm", "-ldl", "-lrt", "-lpthread", "-lgcc", "-lgcc_s", "-lc"]
 # Parts of the new runtime that keep no state, and so may stand beside an old one.
 _STATELESS = re.compile(r"(lt\d+-)?(w?string-inst|sstream-inst|futex|fs_(dir|ops|path)|floating_(from|to)_chars)\.o")
 
@@ -107,12 +109,16 @@ class _Linker:
             inputs.insert(0, "preload.o")
         if toolchain.is_cross:
             found = [next(folder / name for folder in folders if (folder / name).exists()) for name in names]
-            inputs += self._stubs([*linking.packaged, *found], inputs)
+            others = self._stubs([*linking.packaged, *found], inputs)
         else:
             inputs += [*["-lcudadevrt"] * linking.is_relocatable, *(f"-L{folder}" for folder in folders)]
-            inputs += [flag for path in (*linking.packaged, *torch) for flag in (f"-L{path.parent}", f"-l:{path.name}")]
-            inputs += [f"-l:{name}" for name in names]
-        inputs += self._shared_runtime() if linking.shares_runtime else _OWN_RUNTIME
+            others = [flag for path in (*linking.packaged, *torch) for flag in (f"-L{path.parent}", f"-l:{path.name}")]
+            others += [f"-l:{name}" for name in names]
+        # The C++ runtime comes first. Other libraries export bits of it by accident, and may stop doing so.
+        if linking.shares_runtime:
+            inputs += [*self._shared_runtime(), *others, *["-lgomp"] * bool(torch), *_SYSTEM]
+        else:
+            inputs += [*_OWN_RUNTIME, *others]
         toolchain.host.write_specs(self._work / "builtin.specs")
         report = self._run(
             "g++", "-specs=builtin.specs", "-O2", "-fPIC", *_COMMON, *_LISTING, *inputs, "-o", output.name
@@ -165,9 +171,7 @@ class _Linker:
         self._run("ar", "x", archive, *members)
         self._run("ar", "rcD", "later.a", f"{_LATER_RUNTIME.stem}.o", *members)
         oldest = str(self._linking.oldest_runtime.install() / "lib/libstdc++.so")
-        system = ["-lgomp"] * bool(self._linking.torch)
-        system += ["-lm", "-ldl", "-lrt", "-lpthread", "-lgcc", "-lgcc_s", "-lc"]
-        return ["-nodefaultlibs", "-Wl,--start-group", oldest, "later.a", "-Wl,--end-group", *system]
+        return ["-nodefaultlibs", "-Wl,--start-group", oldest, "later.a", "-Wl,--end-group"]
 
     def _run(self, tool: str, *arguments: str) -> str:
         command = [str(self._toolchain.host.tool(tool)), *arguments]

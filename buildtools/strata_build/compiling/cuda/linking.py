@@ -128,11 +128,14 @@ class _Linker:
         if has_kernels and (wrong := why_wrong_target(output, linking.target, {"cubin", "ptx"})):
             raise CompileError(f"It {wrong}.")
         undefined = sorted(undefined_symbols(output))
+        from_torch = {symbol for path in torch for symbol in defined_symbols(path, undefined)}
+        if from_torch:
+            from_torch -= defined_symbols(self._oldest_runtime(), from_torch)
         facts = {
             "needed": list(read_binary(output).needed),
             "undefined": undefined,
             "unresolved": sorted(set(re.findall(r"undefined reference to `([^']+)'", report))),
-            "from_torch": sorted({symbol for path in torch for symbol in defined_symbols(path, undefined)}),
+            "from_torch": sorted(from_torch),
             "modules": sorted(
                 defined_symbols(output, map(os.fsdecode, re.findall(rb"\0(PyInit_\w+)", output.read_bytes())))
             ),
@@ -170,8 +173,10 @@ class _Linker:
         self._run("g++", "-O2", "-fPIC", "-ffunction-sections", "-std=c++17", "-c", _LATER_RUNTIME.name)
         self._run("ar", "x", archive, *members)
         self._run("ar", "rcD", "later.a", f"{_LATER_RUNTIME.stem}.o", *members)
-        oldest = str(self._linking.oldest_runtime.install() / "lib/libstdc++.so")
-        return ["-nodefaultlibs", "-Wl,--start-group", oldest, "later.a", "-Wl,--end-group"]
+        return ["-nodefaultlibs", "-Wl,--start-group", self._oldest_runtime(), "later.a", "-Wl,--end-group"]
+
+    def _oldest_runtime(self) -> str:
+        return str(self._linking.oldest_runtime.install() / "lib/libstdc++.so")
 
     def _run(self, tool: str, *arguments: str) -> str:
         command = [str(self._toolchain.host.tool(tool)), *arguments]

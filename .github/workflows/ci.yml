@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, docs, tests, slow, tutorial, lowest, runtime]
+        session: [lint, docs, tests, slow, examples, tutorial, lowest, runtime]
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:

@@ -100,6 +100,25 @@ def test_the_stable_abi_is_built_once_and_a_projects_gencode_gives_way(tmp_path)
         assert {line.split(".")[-2] for line in subprocess.check_output(command, text=True).splitlines()} == {"sm_75"}
 
 
+def test_a_stable_build_runs_in_a_later_torch(project):
+    source = """
+        #include <torch/csrc/stable/library.h>
+        #include <torch/csrc/stable/tensor.h>
+        int64_t count(torch::stable::Tensor x) {
+          STD_TORCH_CHECK(x.dim() == 2, "it has ", x.dim(), " dims");
+          return x.numel();
+        }
+        STABLE_TORCH_LIBRARY(stable, library) { library.def("count(Tensor x) -> int"); }
+        STABLE_TORCH_LIBRARY_IMPL(stable, CPU, library) { library.impl("count", TORCH_BOX(&count)); }
+    """
+    project.write('[extension.ops]\nsources = ["ops.cpp"]', ops_cpp=source).built("sm75", "--torch", "2.11")
+    calls = "for shape in (2, 3), (4,): print(torch.ops.stable.count(torch.ones(shape)))"
+    (project.folder / "uses.py").write_text(f"import ops, torch\n{calls}")
+    done = project.run("uses.py")
+    assert done.stdout == "6\n", done.stderr
+    assert "it has 1 dims" in done.stderr
+
+
 def test_cutlass_comes_from_its_package(project):
     toml = '[cuda.gemm]\nsources = ["gemm.cu"]\ninclude = [{ package = "cutlass_library", path = "source/include" }]'
     source = """

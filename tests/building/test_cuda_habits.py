@@ -77,7 +77,8 @@ def test_the_error_says_which_target_a_source_needs(project, arch, instruction, 
 
 
 @pytest.mark.isolated
-def test_a_header_that_is_saved_during_a_compile_is_in_the_next_build(project, monkeypatch):
+def test_a_header_that_is_saved_during_a_compile_is_in_the_next_build(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("STRATA_BUILD_STORE", str(tmp_path / "store"))  # or a second run would compile nothing
     project.write(HOST, lib_cpp=f'#include "n.h"\n{GIVES_N}', first__n_h="#define N 1", second__other_h="")
     real = LocalCompiler.compile
 

@@ -57,13 +57,13 @@ class BuildLauncher(build_ext):
         if not NEEDS_LOCKED_COMPILER:
             super().build_extension(extension)
             return
-        from strata_build.errors import BuildError
         from strata_build.wheels.runtime import write_launcher
+        from strata_kernels.errors import ExplainedError
         from strata_matrix import PLATFORMS
 
         try:
             write_launcher(PLATFORMS[HOST], Path(self.get_ext_fullpath(extension.name)))
-        except BuildError as error:
+        except ExplainedError as error:
             sys.exit(f"error: {error}\nOr install a C compiler and Python's headers, and the download is not needed.")
 
 

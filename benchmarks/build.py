@@ -17,9 +17,9 @@ from pathlib import Path
 from build_runs import build, show, show_titles
 
 from strata_build.execution.lending import PACKAGES
-from strata_build.execution.limits import machine_capacity
 from strata_build.project import SHIPPED_PROJECT, Project, read_project
 from strata_build.toolchains import LockedPython, cuda_toolchain
+from strata_kernels.processes.limits import machine_capacity
 from strata_matrix import BUILD_PLATFORM, CELLS, CURRENT_TRITON, Cell, find_cell
 
 REBUILDS = 5

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from build_runs import build, show, show_titles
 
-from strata_build.execution.limits import machine_capacity
+from strata_kernels.processes.limits import machine_capacity
 from strata_matrix import find_cell
 
 KERNEL = """

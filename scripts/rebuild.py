@@ -10,7 +10,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from strata_build.execution.limits import machine_capacity
+from strata_kernels.processes.limits import machine_capacity
 from strata_matrix import CELLS, Cell, find_cell
 
 ROOT = Path(__file__).parents[1]

@@ -70,6 +70,14 @@ def _run_in_new_process(item):
     return True
 
 
+@pytest.fixture(autouse=True)
+def local_cache(tmp_path_factory, monkeypatch):
+    """No test reads or fills its user's own."""
+    folder = tmp_path_factory.mktemp("local") / "cache"
+    monkeypatch.setenv("STRATA_KERNELS_CACHE", str(folder))
+    return folder
+
+
 @pytest.fixture
 def project(tmp_path):
     from support.projects import Project

@@ -12,8 +12,6 @@ from strata_build.compilers.front_ends import FrontEnds
 from strata_build.compilers.outcomes import Outcome, group_warnings
 from strata_build.compilers.tools import Tools, local_tools
 from strata_build.errors import BuildError, InputError
-from strata_build.execution.limits import machine_capacity
-from strata_build.execution.processes import DEFAULT_TIME_LIMIT, EXTENSION_TIME_LIMIT
 from strata_build.execution.progress import Progress
 from strata_build.kinds.protocol import BuildInputs, Plan
 from strata_build.kinds.table import KINDS
@@ -32,6 +30,8 @@ from strata_kernels.format.entries import KernelBlock, LeftOut, Library, Row, Va
 from strata_kernels.format.manifest import FILE_NAME
 from strata_kernels.format.manifest_writer import write_manifest
 from strata_kernels.format.signature import canonical
+from strata_kernels.processes.children import DEFAULT_TIME_LIMIT, EXTENSION_TIME_LIMIT
+from strata_kernels.processes.limits import machine_capacity
 from strata_matrix import BUILD_PLATFORM, Cell, Platform
 
 Task = tuple[str, Callable[[], Outcome]]

@@ -67,6 +67,10 @@ class LaunchError(StrataError):
     """The arguments were refused before the GPU saw anything."""
 
 
+class HostTensorError(LaunchError, ValueError):
+    """A tensor is in ordinary host memory. Triton raises a ValueError for that."""
+
+
 class MissError(LaunchError):
     """The cache holds no variant for these arguments."""
 

@@ -145,7 +145,7 @@ def test_an_edit_to_a_passed_function_or_to_a_global_after_the_first_launch(star
 
 
 @pytest.mark.parametrize("on_miss", ["warn", "compile"])
-def test_a_miss_goes_to_triton_and_into_a_recording(start, copy, recwarn, on_miss):
+def test_a_miss_goes_to_a_launch_path_that_replaced_tritons_and_into_a_recording(start, copy, recwarn, on_miss):
     import triton
 
     compiled = []

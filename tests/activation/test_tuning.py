@@ -21,7 +21,7 @@ about = {"kernel": "copy", "constants": variants[0].constants, "signature": vari
 about |= {"key": {}, "gpu": "T4"}
 with open(load("demo").on_choice.file, "a") as file:
     for times in ([1, 2], [9, 4]):
-        print(json.dumps(about | {"times": [[v.config, t] for v, t in zip(variants, times, strict=True)]}), file=file)
+        print(json.dumps(about | {"times": [[v.config, "", t] for v, t in zip(variants, times)]}), file=file)
 """
 
 

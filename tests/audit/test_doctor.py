@@ -49,9 +49,12 @@ def test_a_healthy_machine_exits_0_with_the_cell_of_torchs_cuda(doctor, site, sa
     assert "sm75-cu13: sm75-cu12 suits it better" in result.found["engine"]["details"]
 
 
-def test_a_missing_wheel_ends_in_the_command_that_installs_it(doctor, site):
+@pytest.mark.parametrize(("triton", "status"), [(None, 1), ("3.7.1", 0)])
+def test_a_missing_wheel_ends_in_the_command_that_installs_it(doctor, site, monkeypatch, triton, status):
+    """With Triton, live compiles work without it."""
+    monkeypatch.setattr("strata_kernels.doctor.checks.installed_triton", lambda: triton)
     result = doctor("--arch", "sm75")
-    assert result.code == 1
+    assert result.code == status
     assert result.commands == [f'strata-kernels install "strata-kernels[sm75]=={__version__}" --from DIR_OR_URL']
 
 
@@ -158,3 +161,22 @@ def test_no_torch_is_advised_where_none_serves_every_card():
 def test_a_turing_card_without_tensor_cores_is_warned_of(name, warned):
     warnings = [finding.text for finding in card_findings(75, name) if finding.level == "warning"]
     assert any("no tensor cores" in text for text in warnings) == warned
+
+
+@pytest.mark.parametrize(
+    ("triton", "arch", "said", "unsaid"),
+    [
+        ("3.7.1", "sm75", ["strata-kernels run", "turing-products", "scaled-products"], ["plain-atomics"]),
+        ("3.7.1", "sm60", ["plain-atomics"], ["turing-products"]),
+        ("3.7.1", "sm70", ["STRATA_KERNELS_VOLTA_TRITON"], []),
+        ("3.6.0", "sm90", ["avoids wgmma-inputs-overwritten"], ["fp8:"]),
+        ("3.4.0", "sm75", ["need Triton 3.6 or later"], ["turing-products"]),
+        ("4.0.0", "sm75", ["activation is refused"], ["turing-products"]),
+        (None, "sm75", ["nothing is compiled live"], ["turing-products"]),
+    ],
+)
+def test_it_says_what_activation_would_change(doctor, site, monkeypatch, triton, arch, said, unsaid):
+    monkeypatch.setattr("strata_kernels.doctor.checks.installed_triton", lambda: triton)
+    report = doctor("--arch", arch).out
+    assert [text for text in said if text not in report] == []
+    assert [text for text in unsaid if text in report] == []

@@ -32,9 +32,9 @@ def test_a_traceback_is_shown_only_when_asked_for(command):
 
 
 def test_verbose_says_why_a_config_was_passed_over(project):
-    project.write(COPY_TOML + "configs = [{ num_ctas = 2 }, { num_warps = 1 }]", kernels_py=COPY)
-    assert "it sets num_ctas" in project.build("sm80", "--verbose").err
-    assert "it sets num_ctas" not in project.build("sm80").err
+    project.write(COPY_TOML + "configs = [{ num_warps = 64 }, { num_warps = 1 }]", kernels_py=COPY)
+    assert "it needs 2048 threads" in project.build("sm80", "--verbose").err
+    assert "it needs 2048 threads" not in project.build("sm80").err
     assert strata_build("--verbose", "matrix").status == 0
 
 

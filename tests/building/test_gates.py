@@ -19,7 +19,8 @@ def test_a_tile_that_is_too_large_fails_and_leaves_earlier_wheels_whole(project)
     earlier = {wheel: wheel.read_bytes() for wheel in project.dist.iterdir()}
     message = project.refused("sm86,sm90", 1)
     assert "copy does not fit sm86" in message
-    assert "131072 bytes of shared memory, and the limit is 101376. It fits with BLOCK=16384. Add a smaller" in message
+    assert "131072 bytes of shared memory, and the limit is 101376. See kernels.py:" in message
+    assert "The oldest arch that it builds for is sm90. It fits with BLOCK=16384. Add a smaller" in message
     assert {wheel: wheel.read_bytes() for wheel in project.dist.iterdir()} == earlier
 
 
@@ -60,11 +61,6 @@ def test_all_failures_are_reported_together(project):
     assert all(
         words in message for words in ("3 failures", "BLOCK=65", "BLOCK=67", "broken.cu(1)", "tl.arange(0, BLOCK)")
     )
-
-
-def test_a_launch_feature_that_the_arch_lacks(project):
-    project.write(COPY_TOML + "configs = [{ num_ctas = 2 }]", kernels_py=COPY)
-    assert "sets num_ctas, which needs sm90" in project.refused("sm120,sm80", 1)
 
 
 def test_a_compile_past_the_time_limit(project):

@@ -9,11 +9,11 @@ import pytest
 import triton
 
 from strata_build.compilers.faults import with_remedies
-from strata_build.execution.processes import Children
 from strata_build.toolchains import cuda_toolchain
 from strata_kernels.faults.machine_code import embedded_ptx
 from strata_kernels.faults.patterns import PATTERNS
 from strata_kernels.lowering.table import why_unremedied
+from strata_kernels.processes.children import Children
 from strata_matrix import Version, arch_for, find_cell
 from support.projects import FAULTY, Project
 

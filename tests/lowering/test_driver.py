@@ -11,7 +11,7 @@ import triton
 from strata_build.toolchains import cuda_toolchain
 from strata_kernels.format.entries import LaunchOptions
 from strata_kernels.interop.device_queries import answer_as
-from strata_kernels.interop.triton.front_end import run_front_end
+from strata_kernels.interop.triton.front_end import bind_source
 from strata_kernels.lowering.back_end import compile_job
 from strata_kernels.lowering.driver import Refused, compile_variant
 from strata_kernels.lowering.interface import Candidate, CompileRequest, Cubin, Releases
@@ -48,7 +48,7 @@ def compile_like(built, cell, project, **changes):
     answer_as(Device.typical(cell.arch))
 
     def front_end(constexprs, options):
-        return run_front_end(kernel, built.signature, constexprs, LaunchOptions(**options))
+        return bind_source(kernel, built.signature, constexprs, LaunchOptions(**options)).make_ir()
 
     candidate = Candidate(built.config | changes, front_end, ["M", "K"], built.source)
     request = CompileRequest(cell, built.kernel, built.label, built.constants, (candidate,))
@@ -77,9 +77,9 @@ def test_it_gives_the_bytes_of_a_build_with_none_of_the_builds_code(project, tur
 @pytest.mark.isolated
 def test_a_refusal_is_a_value(project, turing):
     (built,) = turing.variants()
-    result = compile_like(built, turing.cell, project, num_ctas=2)
+    result = compile_like(built, turing.cell, project, num_warps=64)
     assert isinstance(result, Refused)
-    assert [error.reason for _, error in result.reasons] == ["sets num_ctas, which needs sm90 or later"]
+    assert [error.reason for _, error in result.reasons] == ["needs 2048 threads a block, and the limit is 1024"]
 
 
 def test_a_hit_imports_none_of_it(project, machine):

@@ -5,6 +5,7 @@ import random
 import re
 import signal
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,9 +16,9 @@ from strata_build.compilers.objects import Workspace, compile_object
 from strata_build.compilers.source_jobs import LocalCompiler
 from strata_build.compilers.tools import Tools
 from strata_build.compilers.triton_jobs import LocalWorkers
-from strata_build.execution.processes import Children, CompileError
 from strata_build.store import Store
 from strata_build.toolchains import cuda_toolchain
+from strata_kernels.processes.children import Children, CompileError
 from strata_matrix import find_cell
 
 pytestmark = pytest.mark.slow
@@ -196,7 +197,7 @@ def test_a_cubin_that_a_full_disk_cut_short_is_not_stored(cold, reference, sourc
     class CutShort(Children):
         def run(self, command, *, cwd, **options):
             result = super().run(command, cwd=cwd, **options)
-            for cubin in cwd.glob("**/*.cubin"):
+            for cubin in [Path(command[-1])] if "files" in options else cwd.glob("**/*.cubin"):
                 cubin.write_bytes(cubin.read_bytes()[:-8])
             return result
 

@@ -1,12 +1,10 @@
 """The default job count, under cgroups laid out as Docker, Kubernetes and systemd have them."""
 
 import os
-from types import SimpleNamespace
 
-import psutil
 import pytest
 
-from strata_build.execution.limits import machine_capacity
+from strata_kernels.processes.limits import machine_capacity
 
 GB = 10**9
 
@@ -52,8 +50,8 @@ GB = 10**9
 )
 def test_capacity(tmp_path, monkeypatch, membership, files, cores, free, jobs):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64))
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=30 * GB))
-    for name, text in {"proc/self/cgroup": membership, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+    system = {"proc/self/cgroup": membership, "proc/meminfo": f"MemFree: 1 kB\nMemAvailable: {30 * GB // 1024} kB"}
+    for name, text in {**system, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     capacity = machine_capacity(tmp_path)

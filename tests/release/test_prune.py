@@ -6,8 +6,8 @@ import time
 import pytest
 
 from release.building import wheels_in
-from strata_build.execution.sizes import parse_size
 from strata_build.store import Entry, Store, key_of
+from strata_kernels.format.sizes import parse_size
 
 
 def age(path, days):

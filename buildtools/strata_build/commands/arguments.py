@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from strata_build.execution.processes import DEFAULT_TIME_LIMIT, EXTENSION_TIME_LIMIT
-from strata_build.execution.sizes import parse_size
 from strata_build.workloads.verifying.budget import DEFAULT_SECONDS
 from strata_kernels import __version__
 from strata_kernels.cli.running import add_common_options
+from strata_kernels.format.sizes import parse_size
+from strata_kernels.processes.children import DEFAULT_TIME_LIMIT, EXTENSION_TIME_LIMIT
 from strata_kernels.runtime.driver import native_archs
 from strata_matrix import Arch, Platform, parse_archs
 from strata_matrix.arch_list import parse_platforms
@@ -96,6 +96,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--project", type=Path, default=Path(), metavar="DIR", help="its wheels in dist; default: this folder"
     )
     source.add_argument("--wheel", type=Path, metavar="FILE", help="one cell's wheel")
+    source.add_argument("--live", action="store_true", help="no wheels: what `strata-kernels run` would compile")
     parser.add_argument(
         "--arch", action="append", metavar="LIST", help="older archs are replayed; default: this GPU's, or the wheel's"
     )

@@ -6,10 +6,10 @@ import json
 from packaging.version import InvalidVersion, Version
 
 from strata_build.errors import InputError
-from strata_build.execution.sizes import show_size
 from strata_build.release.set_check import check_set
 from strata_build.release.wheel_files import find_wheels
 from strata_kernels.audit.text import counted, printable
+from strata_kernels.format.sizes import show_size
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,10 +4,10 @@ import argparse
 import json
 
 from strata_build.errors import InputError
-from strata_build.execution.sizes import show_size
 from strata_build.store import Store
 from strata_build.store.folders import store_folder
 from strata_build.store.pruning import prune
+from strata_kernels.format.sizes import show_size
 
 
 def run(args: argparse.Namespace) -> int:

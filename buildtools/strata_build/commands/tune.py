@@ -6,18 +6,19 @@ import json
 import os
 import tempfile
 from collections import defaultdict
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from strata_build.build import build_wheels
 from strata_build.commands.cells import cell_wheel_at, first_gpu, unpacked, why_not_here
 from strata_build.errors import BuildError, InputError
 from strata_build.project import read_project
-from strata_build.project.tuning import Winner, format_winners, read_winners
+from strata_build.project.tuning import read_winners
 from strata_build.store.files import write_atomically
 from strata_build.workloads.running import check_command, run_workload
 from strata_kernels.format.entries import label, show_values, tuning_id
 from strata_kernels.format.signature import Json, canonical, parse_signature
+from strata_kernels.format.tuning import Winner, format_winners
 from strata_kernels.runtime import driver
 from strata_matrix import BUILD_PLATFORM
 
@@ -42,10 +43,13 @@ def run(args: argparse.Namespace) -> int:
     if winners:
         write_atomically({args.out.resolve(): format_winners([*kept, *winners])})
     if args.json:
-        print(json.dumps([asdict(winner) for winner in winners], indent=2))
+        print(json.dumps([winner.as_json() for winner in winners], indent=2))
     else:
         for winner in winners:
-            print(f"{label(winner.kernel, winner.key)}: {show_values(winner.config)} ({winner.microseconds} µs)")
+            without = winner.without and f", without {winner.without}"
+            print(
+                f"{label(winner.kernel, winner.key)}: {show_values(winner.config)}{without} ({winner.microseconds} µs)"
+            )
     if status:
         raise BuildError(f"The workload ended with status {status}. What was timed until then is kept.")
     if not winners:
@@ -75,10 +79,11 @@ def _winners(arch: str, rows: list[Json]) -> list[Winner]:
     winners = []
     for group in groups.values():
         times: defaultdict[str, list[float]] = defaultdict(list)
-        for config, microseconds in (pair for row in group for pair in row["times"]):
-            times[canonical(config)].append(microseconds)
+        for config, without, microseconds in (each for row in group for each in row["times"]):
+            times[canonical([config, without])].append(microseconds)
         best = min(times, key=lambda config: (-len(times[config]), sum(times[config])))
         about = {name: value for name, value in group[0].items() if name != "times"}
         mean = round(sum(times[best]) / len(times[best]), 2)
-        winners.append(Winner(arch=arch, config=json.loads(best), microseconds=mean, **about))
+        config, without = json.loads(best)
+        winners.append(Winner(arch=arch, config=config, microseconds=mean, without=without, **about))
     return winners

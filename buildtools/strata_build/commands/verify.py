@@ -20,15 +20,18 @@ from strata_build.release.wheel_files import DamagedWheelError, WheelFile, find_
 from strata_build.report.evidence import write_run
 from strata_build.workloads.running import check_command
 from strata_build.workloads.verifying.findings import CellVerdict, RunFinding
-from strata_build.workloads.verifying.running import verify_cell
+from strata_build.workloads.verifying.running import verify_cell, verify_live
+from strata_kernels.format.signature import Json
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.selection import Selection
-from strata_matrix import Arch, Cell, Platform, this_platform
+from strata_matrix import Arch, Cell, Platform, Target, this_platform
 
 
 def run(args: argparse.Namespace) -> int:
     check_command(args.command)
     gpu = first_gpu("Verifying")
+    if args.live:
+        return _run_live(args, gpu)
     wheels, import_paths = _choose_wheels(args, gpu)
     # Each workload has a file of its own, so that their evidence adds up.
     name = f"verify-{hashlib.sha256(json.dumps(args.command).encode()).hexdigest()[:8]}"
@@ -42,7 +45,28 @@ def run(args: argparse.Namespace) -> int:
         about = {"cell": cell.name, "wheel": str(wheel.path), "replayed": replayed, "evidence": str(evidence)}
         cells.append(about | {"ok": verdict.ok} | asdict(verdict))
         if not args.json:
-            print("\n".join(_describe(title, cell, verdict)), flush=True)
+            print("\n".join(_describe(title, cell.arch, verdict)), flush=True)
+    return _finish(args, gpu, cells)
+
+
+def _run_live(args: argparse.Namespace, gpu: driver.Device) -> int:
+    everything = " ".join(args.arch or ()).strip().lower() == "all"
+    asked = read_archs(args.arch or [f"sm{gpu.number}"])
+    reasons = {arch: Target.parse(arch.triton_target).why_not(gpu.number, ptx=True) for arch in asked}
+    if not everything and (refused := [arch for arch in asked if reasons[arch]]):
+        raise InputError(f"{refused[0]} cannot be verified on {gpu}: {reasons[refused[0]]}.")
+    results = []
+    for arch in (each for each in asked if not reasons[each]):
+        replayed = arch.number != gpu.number
+        title = f"Live compiles for {arch}, {'replayed' if replayed else 'native'} on {gpu.name}"
+        verdict = verify_live(args.command, arch if replayed else None, args.budget)
+        results.append({"arch": arch.name, "replayed": replayed, "ok": verdict.ok} | asdict(verdict))
+        if not args.json:
+            print("\n".join(_describe(title, arch, verdict)), flush=True)
+    return _finish(args, gpu, results)
+
+
+def _finish(args: argparse.Namespace, gpu: driver.Device, cells: list[Json]) -> int:
     ok = all(cell["ok"] for cell in cells)
     if args.json:
         print(json.dumps({"format": 1, "ok": ok, "gpu": gpu.name, "cells": cells}, indent=2))
@@ -128,7 +152,7 @@ def _verify(
         return CellVerdict([RunFinding("failed", str(error))], {}, [])
 
 
-def _describe(title: str, cell: Cell, verdict: CellVerdict) -> Iterator[str]:
+def _describe(title: str, arch: Arch, verdict: CellVerdict) -> Iterator[str]:
     results = Counter(finding.result for finding in verdict.findings if finding.compared)
     uncompared = verdict.launches_not_compared
     totals = f"Launches compared: {results.total()}. Not compared: {sum(uncompared.values())}."
@@ -143,14 +167,16 @@ def _describe(title: str, cell: Cell, verdict: CellVerdict) -> Iterator[str]:
             )
         if counts and kernel in uncompared:
             counts += f", and {uncompared[kernel]} not compared"
+        if products := sorted({finding.products for finding in own if finding.products}):
+            counts += f"; on {' and '.join(products)}"
         yield f"  {kernel}: {counts or 'not compared'}"
     notes = [f"{each.result}: {each.detail}" for each in verdict.findings if each.result == "left out"]
     for each in verdict.findings:
         if each.result in ("skipped", "close") and each.detail:
             notes.append(f"{'skipped' if each.result == 'skipped' else 'note'}: {each.kernel}: {each.detail}.")
-        if each.compared and each.reference != cell.arch.name:
+        if each.compared and each.reference != arch.name:
             notes.append(
-                f"note: {each.kernel}: plain Triton cannot compile it for {cell.arch}, so the reference is its code "
+                f"note: {each.kernel}: plain Triton cannot compile it for {arch}, so the reference is its code "
                 f"for {each.reference}."
             )
     if verdict.not_compared:

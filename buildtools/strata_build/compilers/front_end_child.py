@@ -11,7 +11,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from strata_build.execution.forking import Channel
 from strata_kernels.format.privacy import REPEATABLE
 from strata_kernels.format.signature import (
     Json,
@@ -26,10 +25,11 @@ from strata_kernels.interop.fake_gpu.machine import fake_cuda
 from strata_kernels.interop.import_hooks import when_imported
 from strata_kernels.interop.inductor.hooks import keep_our_driver
 from strata_kernels.interop.triton.following_recipes import RecipeError, following
-from strata_kernels.interop.triton.front_end import import_what_it_needs, run_front_end
+from strata_kernels.interop.triton.front_end import bind_source, import_what_it_needs
 from strata_kernels.interop.triton.identity import identify
 from strata_kernels.interop.triton.launches import Interceptor, unwrap
 from strata_kernels.interop.triton.old_releases import import_despite_missing_names
+from strata_kernels.interop.triton.places import locate
 from strata_kernels.interop.triton.settings import (
     DOT_PRECISION,
     apply_settings,
@@ -39,6 +39,7 @@ from strata_kernels.interop.triton.settings import (
     split_settings,
 )
 from strata_kernels.interop.triton.values import decode_constant, made_by_recipe, resolve
+from strata_kernels.processes.forking import Channel
 from strata_kernels.runtime.driver import Device
 from strata_matrix import arch_for
 
@@ -131,7 +132,10 @@ def _make_ir(kernel: Any, job: Json) -> dict[str, Any]:
         raise ValueError(f"the setting {unrepeatable[0]} cannot be repeated in a build. Unset it, and record again")
     apply_settings(settings)
     constants = {name: decode_constant(value) for name, value in job["constants"].items()}
-    found = run_front_end(kernel, parse_signature(job["signature"]), constants, options)
+    source = bind_source(kernel, parse_signature(job["signature"]), constants, options)
+    if "locate" in job:
+        return {"place": locate(source, job["locate"])}
+    found = source.make_ir()
     return asdict(replace(found, settings=relevant_settings(settings, has_dot=job["has_dot"])))
 
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from strata_build.errors import BuildError
-from strata_build.execution.job_servers import JobServer
-from strata_build.execution.processes import Children, CompileError
 from strata_build.project import SHIPPED_PROJECT, Project
 from strata_build.store import Entry, Store, digest, key_of
-from strata_build.store.own_code import code_hash
+from strata_build.store.own_code import PACKAGES, code_hash
 from strata_build.toolchains.tritons import FrontEndTriton, Triton, choose_triton
 from strata_kernels.format.kernel_ir import KernelIr
 from strata_kernels.format.signature import Constants, Json, Signature, canonical
 from strata_kernels.lowering.interface import RefusedError
+from strata_kernels.processes.children import Children, CompileError
+from strata_kernels.processes.job_servers import JobServer
 from strata_kernels.runtime.driver import Device
 from strata_matrix import BUILD_PLATFORM, Arch
 
@@ -129,14 +129,7 @@ class FrontEnds:
     ) -> KernelIr:
         """Raises RefusedError, or CompileError as JobServer.run does."""
         holder = self._holders[arch, kernel.pin]
-        job: Json = {
-            "function": kernel.function,
-            "made": kernel.made,
-            "signature": signature,
-            "constants": constants,
-            "options": options,
-        }
-        job |= {"settings": kernel.settings if settings is None else settings, "has_dot": kernel.has_dot}
+        job = _job(kernel, signature, settings, constants, options)
 
         def make() -> Entry:
             with holder.lock:
@@ -148,6 +141,24 @@ class FrontEnds:
         if "error" in answer:
             raise RefusedError(f"fails in {answer['error']}")
         return KernelIr.from_json(answer)
+
+    def locate(
+        self,
+        arch: Arch,
+        kernel: Described,
+        signature: Signature,
+        settings: dict[str, str] | None,
+        constants: Constants,
+        options: Constants,
+        pattern: str,
+    ) -> str:
+        """As `Candidate.locate`. It is not stored, since a kernel may move in its file."""
+        holder = self._holders[arch, kernel.pin]
+        with holder.lock:
+            answer = self._start(holder).run(
+                _job(kernel, signature, settings, constants, options) | {"locate": pattern}
+            )
+        return str(answer.get("place", ""))
 
     def close(self) -> None:
         for holder in self._holders.values():
@@ -162,9 +173,10 @@ class FrontEnds:
         self._make_room()
         python, env = holder.triton.start()
         env = {name: value for name, value in env.items() if name not in _NOT_INHERITED}
+        env |= {"CUDA_VISIBLE_DEVICES": "", "TMPDIR": tempfile.gettempdir()}
         name = f"Triton {holder.triton.back_end.release}"
         server = holder.server = JobServer(
-            name, [*python, "-B"], _CHILD, env | {"CUDA_VISIBLE_DEVICES": ""}, self._children, self._folder.name
+            name, [*python, "-B"], _CHILD, PACKAGES, env, self._children, self._folder.name
         )
         self._alive.append(holder)
         paths = [str(path) for path in (self._project.folder, *self._project.import_paths)]
@@ -186,6 +198,20 @@ class FrontEnds:
                     other.server = None
                     self._alive.remove(other)
                 other.lock.release()
+
+
+def _job(
+    kernel: Described, signature: Signature, settings: dict[str, str] | None, constants: Constants, options: Constants
+) -> Json:
+    return {
+        "function": kernel.function,
+        "made": kernel.made,
+        "signature": signature,
+        "constants": constants,
+        "options": options,
+        "settings": kernel.settings if settings is None else settings,
+        "has_dot": kernel.has_dot,
+    }
 
 
 @functools.cache

@@ -13,13 +13,13 @@ from elftools.elf.elffile import ELFFile
 from strata_build.compilers.blocks import registers_used
 from strata_build.compilers.nvcc import Nvcc
 from strata_build.compilers.tools import Tools
-from strata_build.execution.processes import CompileError
 from strata_build.store import Entry, digest, key_of
 from strata_build.toolchains import Component, CudaToolchain
 from strata_build.toolchains.torches import LIBRARIES, LockedTorch
 from strata_kernels.binary import defined_symbols, read_binary, undefined_symbols
 from strata_kernels.binary.reader import why_wrong_target
 from strata_kernels.lowering.ptxas import read_resources
+from strata_kernels.processes.children import CompileError
 from strata_matrix import BUILD_PLATFORM, Cell
 
 _PRELOAD = Path(__file__).with_name("preload.cpp")

@@ -7,16 +7,17 @@ only once.
 import os
 import re
 import shlex
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from strata_build.compilers.faults import with_remedies
-from strata_build.compilers.ptxas import check_whole
-from strata_build.execution.processes import Children
 from strata_build.store import Entry, Store, digest, key_of
 from strata_build.store.folders import toolchains_folder
 from strata_build.toolchains import CudaToolchain
+from strata_kernels.binary import BinaryError, read_binary
 from strata_kernels.lowering.ptxas import safety_flags
+from strata_kernels.processes.children import Children, CompileError
 
 TOOLCHAINS_ALIAS = "/toolchains"  # what `__FILE__` and line tables say in place of the folder
 
@@ -87,7 +88,7 @@ class Nvcc:
             status, report = self._shell(step)
             if status:
                 return Entry({"status": status, "report": report, "transient": True})
-            check_whole(cubin)
+            _check_whole(cubin)
             return Entry({"status": 0, "report": report}, cubin.read_bytes())
 
         entry = self._store.produce(
@@ -112,3 +113,11 @@ def _without_folder_in_debug_info(ptx: str, folder: Path) -> str:
     spelled = os.fsencode(folder)
     pattern = r"(?:,\s*|\s+\.b8\s+)".join(map(str, spelled))
     return re.sub(rf"\b{pattern}\b", ",".join(map(str, b".".ljust(len(spelled), b"/"))), ptx)
+
+
+def _check_whole(cubin: Path) -> None:
+    """On a full disk, ptxas writes what fits and reports success."""
+    try:
+        read_binary(cubin)
+    except BinaryError:
+        raise CompileError(f"ptxas's output was cut short. Free some space in {tempfile.gettempdir()}") from None

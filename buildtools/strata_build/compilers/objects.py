@@ -9,10 +9,10 @@ from pathlib import Path
 from strata_build.compilers.faults import KNOWN_FAULTS
 from strata_build.compilers.source_jobs import CompileJob, Headers
 from strata_build.compilers.tools import Tools
-from strata_build.execution.processes import CompileError
 from strata_build.store import Entry, digest, key_of
 from strata_build.toolchains import CudaToolchain
 from strata_kernels.format.sources import SourceReader, Sources, names_in
+from strata_kernels.processes.children import CompileError
 
 INCLUDE = Path(__file__).parents[1] / "include"
 

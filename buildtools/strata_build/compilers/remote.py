@@ -5,17 +5,17 @@ import pickle
 from collections.abc import Callable
 
 from strata_build.compilers.source_jobs import CompileJob, LocalCompiler, SourceCompiler
-from strata_build.compilers.triton_jobs import WORKER, LocalWorkers, TritonRunner
+from strata_build.compilers.triton_jobs import LocalWorkers, TritonRunner
 from strata_build.errors import BuildError
 from strata_build.execution.cluster import Cluster
-from strata_build.execution.processes import Children
 from strata_build.store import Entry, Store, digest, key_of
 from strata_build.store.folders import store_folder
 from strata_build.store.own_code import PACKAGES, code_hash
 from strata_build.toolchains import CudaToolchain
 from strata_build.toolchains.tritons import Triton
 from strata_kernels import __version__
-from strata_kernels.lowering.interface import BackEndJob
+from strata_kernels.lowering.interface import WORKER, BackEndJob
+from strata_kernels.processes.children import Children
 
 # What a worker must share with the build: another release's output must not be stored under our keys.
 _FINGERPRINT = key_of(

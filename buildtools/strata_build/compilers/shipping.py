@@ -13,12 +13,12 @@ from strata_build.compilers.linking import Linking, demangled
 from strata_build.compilers.objects import SourceError, Workspace, compile_object
 from strata_build.compilers.outcomes import Outcome
 from strata_build.compilers.tools import Tools
-from strata_build.execution.processes import CompileError
 from strata_build.store import Entry, all_at_once, digest
 from strata_kernels.format.entries import KernelBlock, Library
 from strata_kernels.lowering import gates
 from strata_kernels.lowering.gates import MAX_THREADS, why_too_large
 from strata_kernels.lowering.ptx.reading import uses_tensor_cores
+from strata_kernels.processes.children import CompileError
 from strata_matrix import Cell, Version, newest_ptx, ptx_driver_floor
 
 _RELOCATABLE = re.compile(r"--?(?:rdc|relocatable-device-code)[= ]true|-dc\b|--device-c\b")

@@ -18,14 +18,14 @@ from typing import Any, Protocol
 from strata_build.compilers.blocks import declared_bounds, registers_used
 from strata_build.compilers.faults import exposed_to
 from strata_build.compilers.nvcc import Nvcc
-from strata_build.execution.forking import OUT_OF_MEMORY
-from strata_build.execution.limits import MEMORY_PER_HEAVY_JOB, machine_capacity
-from strata_build.execution.processes import Children, CompileError, why_died
 from strata_build.store import Entry, Store
 from strata_build.store.folders import toolchains_folder
 from strata_build.toolchains import Component, CudaToolchain
 from strata_kernels.lowering.ptx.reading import opcodes
 from strata_kernels.lowering.ptxas import read_resources
+from strata_kernels.processes.children import Children, CompileError
+from strata_kernels.processes.forking import OUT_OF_MEMORY
+from strata_kernels.processes.limits import MEMORY_PER_HEAVY_JOB, machine_capacity
 
 _MISSING = re.compile(r"fatal error: (.*): No such file or directory")
 _INCLUDED = re.compile(rb'#[ \t]*include(?:_next)?[ \t]*["<]([^">\n]+)')
@@ -91,7 +91,9 @@ class LocalCompiler:
             status, report = self._run(job, [*arguments, job.source, "-o", "object.o"], work, nvcc)
             if status:
                 if _KILLED.search(report) or OUT_OF_MEMORY.search(report):
-                    raise CompileError(f"A compiler {why_died(signal.SIGKILL)}.\n{report.strip()[-600:]}")
+                    raise CompileError(
+                        f"A compiler {self._children.why_died(signal.SIGKILL)}.\n{report.strip()[-600:]}"
+                    )
                 if not _ABOUT_THE_CODE.search(report) or _ABOUT_THE_MACHINE.search(report):
                     raise CompileError(report.strip()[-600:])
                 # The cause may be a header of the project's that hides one of the toolchain's, and that the copy lacks.

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from strata_build.compilers.source_jobs import LocalCompiler, SourceCompiler
 from strata_build.compilers.triton_jobs import LocalWorkers, TritonRunner
-from strata_build.execution.processes import DEFAULT_TIME_LIMIT, Children
 from strata_build.store import Store
 from strata_build.store.folders import store_folder
 from strata_kernels.format.sources import SourceReader
+from strata_kernels.processes.children import DEFAULT_TIME_LIMIT, Children
 
 
 @dataclass(frozen=True)

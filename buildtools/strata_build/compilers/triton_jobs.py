@@ -1,24 +1,28 @@
 """The compiler driver's jobs, run by local workers and kept in the store."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Protocol
 
 from strata_build.compilers.ptxas import assemble, stored_cubin
-from strata_build.execution.job_servers import JobServer
-from strata_build.execution.processes import Children
 from strata_build.store import Entry, Store, digest, key_of
-from strata_build.store.own_code import code_hash
+from strata_build.store.own_code import PACKAGES, code_hash
 from strata_build.toolchains import CudaToolchain, cuda_toolchain
 from strata_build.toolchains.tritons import Triton
 from strata_kernels.format.entries import AppliedLowering
-from strata_kernels.lowering.interface import BackEndJob, BackEndOutput, Cubin, LoweredPtx, RefusedError, Releases
+from strata_kernels.lowering.interface import (
+    WORKER,
+    BackEndJob,
+    BackEndOutput,
+    Cubin,
+    LoweredPtx,
+    Releases,
+)
 from strata_kernels.lowering.model import Task
 from strata_kernels.lowering.table import lower_ptx
+from strata_kernels.processes.children import Children
+from strata_kernels.processes.job_servers import JobServer, ServerPool
 from strata_matrix import BUILD_PLATFORM, Cell
-
-WORKER = f"{__package__}.triton_worker"  # it is run and not imported, so the store cannot find its code
 
 
 class TritonRunner(Protocol):
@@ -48,12 +52,7 @@ class StoredCompilers:
         triton = self.older if older and self.older else self.triton
         key = key_of("ptx", code_hash(WORKER), triton.fingerprint, vars(replace(job, ir=digest(job.ir.encode()))))
         entry = self._store.produce(key, lambda: self._runner.run(triton, job))
-        if "error" in entry.facts:
-            raise RefusedError(f"fails in {entry.facts['error']}", by_compiler=True)
-        if "refused" in entry.facts:
-            raise RefusedError(**entry.facts["refused"])
-        lowerings = list(map(AppliedLowering._make, entry.facts["lowerings"]))
-        return replace(BackEndOutput(entry.data.decode(), **entry.facts), lowerings=lowerings)
+        return BackEndOutput.from_answer(entry.facts | {"code": entry.data.decode()})
 
     def lower_ptx(self, ptx: str, lowerings: Sequence[str], task: Task) -> LoweredPtx:
         """It is stored, or a rebuild would be mostly this."""
@@ -75,21 +74,11 @@ class LocalWorkers:
 
     def __init__(self, children: Children) -> None:
         self._children = children
-        self._idle: defaultdict[Triton, list[JobServer]] = defaultdict(list)
+        self._pools: dict[Triton, ServerPool] = {}
 
     def run(self, triton: Triton, job: BackEndJob) -> Entry:
-        try:
-            worker = self._idle[triton].pop()
-        except IndexError:
-            python, env = triton.start()
-            worker = JobServer(f"Triton {triton.release}", python, WORKER, env, self._children)
-        try:
-            answer = worker.run({"job": asdict(job)})
-        finally:
-            if worker.is_alive:
-                self._idle[triton].append(worker)
-            else:
-                worker.close()
+        pool = self._pools.setdefault(triton, ServerPool(lambda: self._start(triton)))
+        answer = pool.run({"job": asdict(job)})
         code = answer.pop("code", "")
         return Entry(answer, code.encode())
 
@@ -97,6 +86,9 @@ class LocalWorkers:
         return assemble(ptx, target, flags, toolchain, self._children)
 
     def close(self) -> None:
-        for idle in list(self._idle.values()):
-            for worker in list(idle):
-                worker.close()
+        for pool in list(self._pools.values()):
+            pool.close()
+
+    def _start(self, triton: Triton) -> JobServer:
+        python, env = triton.start()
+        return JobServer(f"Triton {triton.release}", python, WORKER, PACKAGES, env, self._children)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from strata_build.errors import BuildError, InputError
-from strata_build.execution.processes import CompileError
 from strata_build.store import Entry
 from strata_kernels import __version__
 from strata_kernels.errors import install_command
+from strata_kernels.processes.children import CompileError
 
 _INSTALL = install_command("strata-kernels", "build", "dask", version=__version__)
 _SECONDS_BETWEEN_LOOKS = 5

@@ -8,7 +8,6 @@ from strata_build.compilers.objects import INCLUDE, Workspace
 from strata_build.compilers.outcomes import Outcome
 from strata_build.compilers.shipping import Demands, compile_all, is_relocatable, shipped, undefined
 from strata_build.compilers.tools import Tools
-from strata_build.execution.processes import CompileError
 from strata_build.kinds.protocol import BuildInputs, HostJob, Plan
 from strata_build.project import CudaLibrary
 from strata_build.project.declarations import macro_header
@@ -16,6 +15,7 @@ from strata_build.project.fields import combinations
 from strata_build.toolchains import CudaToolchain, cuda_toolchain
 from strata_kernels.format.entries import Library, label
 from strata_kernels.format.signature import Constants
+from strata_kernels.processes.children import CompileError
 from strata_kernels.runtime.kinds import CUDA_LIBRARY
 from strata_matrix import BUILD_PLATFORM, Arch, Cell, Platform
 

@@ -12,7 +12,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from strata_build.execution.sizes import show_size
 from strata_build.release.wheel_files import DamagedWheelError, WheelFile, applies
 from strata_build.wheels.caches import extras
 from strata_build.wheels.launcher import launcher_name
@@ -22,6 +21,7 @@ from strata_kernels.binary import BinaryError, read_binary, read_stream
 from strata_kernels.errors import CacheError
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.format.signature import canonical
+from strata_kernels.format.sizes import show_size
 from strata_kernels.runtime.discovery import SHIPPED, VERSION_FILE, project_folder
 from strata_matrix import BUILD_PLATFORM, CELLS, PLATFORMS, Cell, Platform
 

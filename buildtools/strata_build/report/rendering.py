@@ -5,11 +5,11 @@ from pathlib import Path
 
 import jinja2
 
-from strata_build.execution.sizes import show_size
 from strata_build.report import tables
 from strata_build.report.model import Report
 from strata_kernels.audit.text import printable
 from strata_kernels.format.entries import show_values
+from strata_kernels.format.sizes import show_size
 from strata_kernels.lowering.gates import HEAVY_SPILLS
 
 # GitHub drops a step's summary that passes 1 MiB.

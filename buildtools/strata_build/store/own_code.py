@@ -14,8 +14,8 @@ PACKAGES = {module.__name__: Path(module.__path__[0]) for module in (strata_matr
 _IMPORT = re.compile(r"^ *(?:import (strata_[\w.]+)|from (strata_[\w.]+) import (\([^)]*\)|.*))", re.MULTILINE)
 # These start, install, check or keep things, and decide no stored result. Any other import counts.
 _PLUMBING = re.compile(
-    r"strata_kernels(\.errors|\.binary.*)?"
-    r"|strata_build\.(errors|store.*|compilers\.tools|toolchains\.components|execution\.(?!forking).*)"
+    r"strata_kernels(\.errors|\.binary.*|\.format\.sizes|\.processes\.(?!forking).*)?"
+    r"|strata_build\.(errors|store.*|compilers\.tools|toolchains\.components|execution.*)"
 )
 
 

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from strata_kernels.format.entries import OPTIONS, options_in
 from strata_kernels.format.recording import InductorNote, Launch, Line, RecordingWriter
@@ -21,12 +21,23 @@ from strata_kernels.interop.fake_gpu import nvml
 from strata_kernels.interop.fake_gpu.errors import explain_crashes
 from strata_kernels.interop.fake_gpu.machine import fake_cuda
 from strata_kernels.interop.import_hooks import when_imported
-from strata_kernels.interop.inductor.hooks import InductorHooks, has_cpu_kernels, keep_our_driver, torch_release
+from strata_kernels.interop.inductor.hooks import (
+    InductorHooks,
+    for_real_gpu,
+    has_cpu_kernels,
+    keep_our_driver,
+    torch_release,
+)
 from strata_kernels.interop.triton.autotuners import first_that_fits, look_at_config, note_as_tuned, pruned_configs
 from strata_kernels.interop.triton.capture import describe_autotuned, describe_launch
+from strata_kernels.interop.triton.compiles import take_compiles
 from strata_kernels.interop.triton.launches import Interceptor, bind, diverted, run_config, unwrap
+from strata_kernels.runtime import driver
 from strata_kernels.runtime.driver import Device
 from strata_kernels.runtime.overrides import follow_grid
+
+if TYPE_CHECKING:
+    from strata_kernels.live.images import Live
 
 LAUNCHES = "launches.jsonl"
 REFUSALS = "refusals.txt"
@@ -54,12 +65,30 @@ def install(
         when_imported("torch", lambda torch: fake_cuda(torch, recorder.card))
     patches = answer_as(recorder.card, functools.cache(lambda: recorder.note(READ_SM_COUNT, "")))
     keep_our_driver(patches)
-    _CompiledRecorder(recorder).install(patches, recorder.card if on_gpu else None)
+    inductor = _CompiledRecorder(recorder)
+    inductor.take_kernels(patches)
+    inductor.take_graphs(patches, recorder.card if on_gpu else None)
+    if on_gpu:
+        take_compiles(patches, _compile_live)
     recorder.install()
     for loader in MODULES:
         take_calls(patches, loader, functools.partial(_record_extension, recorder, Path(project)))
     if declared and not on_gpu:
         sys.meta_path.insert(0, StandInFinder(declared, lambda name: recorder.note(WARNINGS, _NOT_RUN.format(name))))
+
+
+@functools.cache
+def _live() -> "Live":
+    from strata_kernels.live.images import Live
+
+    return Live(None)
+
+
+def _compile_live(source: Any, target: Any, options: Arguments) -> Any:
+    """For the GPU that is there, which plain Triton may fail on."""
+    from strata_kernels.live.direct import compile_source
+
+    return compile_source(_live(), source, target, options)
 
 
 def _record_extension(recorder: "_Recorder", project: Path, request: LoadRequest) -> Any:
@@ -141,7 +170,8 @@ class _Recorder(Interceptor):
 
     def _run(self, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if self.on_gpu:
-            with real_device():
+            is_own_card = driver.device(driver.device_ordinal()).number == self.card.number
+            with contextlib.nullcontext() if is_own_card else real_device():
                 return self.triton_launch(kernel, *args, grid=grid, warmup=warmup, **kwargs)
         if not warmup:
             self.interpret(kernel, grid, args, kwargs)
@@ -187,7 +217,8 @@ class _CompiledRecorder(InductorHooks):
         recorder.record(reference_to(autotuner.fn), lambda: describe_kernel(autotuner))
         self._keep("card", f"{card.name}/{card.sm_count}")
         if recorder.on_gpu:
-            compile_as_usual()
+            with for_real_gpu(autotuner):
+                compile_as_usual()
         else:
             handle = recorder.handle(autotuner.fn, {}, lambda: None)
             autotuner.launchers = [launch_through(autotuner, autotuner.configs[0], handle)]

@@ -13,7 +13,10 @@ from strata_build.execution.lending import lend_packages
 from strata_kernels.format.signature import Arguments
 
 # The other variables of ours would activate or replay something besides what the hook does.
-_PASSED_ON = ("STRATA_KERNELS_ALLOW_UNKNOWN", "STRATA_KERNELS_SM_COUNT")
+_PASSED_ON = tuple(
+    f"STRATA_KERNELS_{name}"
+    for name in ("ALLOW_UNKNOWN", "SM_COUNT", "CACHE", "CACHE_SIZE", "JOBS", "LIVE", "TIMEOUT", "TUNE", "VOLTA_TRITON")
+)
 _SITE = """\
 import importlib.machinery, importlib.util, json, os, sys
 

@@ -1,8 +1,6 @@
 """The tuner, inside each process of a workload. It times the cache's own images on the workload's own arguments."""
 
-import statistics
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 import strata_kernels
@@ -10,11 +8,10 @@ from strata_build.workloads.hooks import append_row, cache_of
 from strata_build.workloads.memory import SavedMemory
 from strata_kernels import StrataError, Trial
 from strata_kernels.format.signature import Constants, canonical, leaves
+from strata_kernels.live.timing import Stopwatch
 from strata_kernels.runtime.matching import generality
 from strata_kernels.runtime.selection import Selection
 
-_REPEATS = 15
-_CACHE_FLUSH_BYTES = 256 << 20
 _SHAPES_TIMED = 8  # for each variant and key
 
 
@@ -52,21 +49,7 @@ class Timer:
 
         restore = SavedMemory(values).restore  # a kernel may add to its outputs, or count in them
         with torch.cuda.device(selection.device.ordinal):
-            times = [[trial.variant.config, _microseconds(trial.launch, restore)] for trial in trials]
+            measure = Stopwatch().microseconds
+            times = [[trial.variant.config, trial.variant.without, measure(trial.launch, restore)] for trial in trials]
         restore()
         append_row(self.file, row | {"gpu": selection.device.name, "times": times})
-
-
-def _microseconds(launch: Callable[[], Any], restore: Callable[[], None]) -> float:
-    import torch
-
-    flush = torch.empty(_CACHE_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(1 + _REPEATS)]
-    for start, end in events:
-        restore()
-        flush.zero_()  # it also keeps the GPU busy while the host gets ahead
-        start.record()
-        launch()
-        end.record()
-    torch.cuda.synchronize()
-    return float(1000 * statistics.median(start.elapsed_time(end) for start, end in events[1:]))

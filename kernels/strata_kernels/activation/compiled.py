@@ -1,16 +1,20 @@
-"""Serves torch.compile: its kernels from the wheels' images, and its graphs from their cache entries."""
+"""Serves torch.compile: its graphs and kernels from the wheels, and the kernels that they lack by live compiles."""
 
 import functools
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from strata_kernels.activation.active import Active
 from strata_kernels.activation.autotuning import Held, rank_of
-from strata_kernels.activation.serving import Active, ServedKernel
+from strata_kernels.activation.serving import ServedKernel
 from strata_kernels.errors import CacheError, MissError, StrataError, log_detail
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.format.signature import NotAValueError
-from strata_kernels.interop.inductor.hooks import InductorHooks, torch_release
+from strata_kernels.interop.inductor.hooks import InductorHooks, for_real_gpu, keep_our_driver, torch_release
+from strata_kernels.interop.patches import Patches, is_supported
+from strata_kernels.interop.triton.compiles import own_compiler
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.driver import Device
 from strata_kernels.runtime.observers import Trial
@@ -24,6 +28,19 @@ class CompiledServer(InductorHooks):
     def __init__(self, active: Callable[[], Active], replayed: Device | None) -> None:
         self._active = active
         self._replayed = replayed
+        self._has_kernels = self._has_graphs = False
+
+    def meet(self, patches: Patches) -> None:
+        """Changes no more of torch.compile than the active wheels and live compiles need."""
+        keep_our_driver(patches)
+        needs_graphs = bool(self._replayed) or holds_compiled(self._active())
+        needs_kernels = needs_graphs or (self._active().may_compile and is_supported(sys.modules["torch"]))
+        if needs_kernels and not self._has_kernels:
+            self._has_kernels = True
+            self.take_kernels(patches)
+        if needs_graphs and not self._has_graphs:
+            self._has_graphs = True
+            self.take_graphs(patches, self._replayed)
 
     def _manifests(self) -> Iterator[Manifest]:
         for cache in self._active().caches:
@@ -51,21 +68,35 @@ class CompiledServer(InductorHooks):
     def saw_unproved(self, reason: str) -> None:
         log_detail(__name__, "Inductor generates a graph's code, because %s", reason)
 
-    def precompile(self, autotuner: Any, compile_as_usual: Callable[[], None]) -> None:
-        from strata_kernels.interop.inductor.kernels import describe_kernel
-
+    def precompile(self, autotuner: Any, compile_as_usual: Callable[[], None]) -> Callable[[], None] | None:
         active = self._active()
         device = autotuner.device_props.index or 0
-        if not holds_compiled(active):
-            return compile_as_usual()
+        if holds_compiled(active) and self._serve(autotuner, active, device):
+            return None
+
+        def compile_plainly() -> None:
+            with for_real_gpu(autotuner), own_compiler():
+                compile_as_usual()
+
+        if not active.may_compile:
+            return compile_plainly
+        from strata_kernels.live.inductor import start_kernel
+
+        return start_kernel(active.live(), autotuner, device, compile_as_usual) or compile_plainly
+
+    def _serve(self, autotuner: Any, active: Active, device: int) -> bool:
+        """False for a miss that may be compiled."""
+        from strata_kernels.interop.inductor.kernels import describe_kernel
+
         served = ServedKernel(autotuner.fn, active)
         try:
             self._check_release()
-            return _prepare(autotuner, served, _held(autotuner, served, device))
+            _prepare(autotuner, served, _held(autotuner, served, device))
         except (MissError, CacheError) as error:
             if not active.miss(error, lambda: describe_kernel(autotuner), device):
                 raise
-        return compile_as_usual()
+            return False
+        return True
 
     def _check_release(self) -> None:
         built = {row.name: manifest for manifest in self._manifests() for row in manifest.inductor("torch")}
@@ -89,7 +120,7 @@ def _held(autotuner: Any, served: ServedKernel, device: int) -> list[Held]:
     errors: list[StrataError] = []
     for each in wanted:
         try:
-            held.append(Held(each.config, served.find(each.bound, device, signature=each.signature)))
+            held += [Held(each.config, found) for found in served.find(each.bound, device, signature=each.signature)]
         except MissError as error:
             errors.append(error)
     if not held:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from strata_kernels.activation.serving import Active
+from strata_kernels.activation.active import Active
 from strata_kernels.errors import CacheError, MissError, StrataError
 from strata_kernels.format.entries import Library
 from strata_kernels.format.signature import NotAValueError
@@ -48,7 +48,8 @@ class ExtensionServer:
             lacking = request.lacking_tool()
             loader = "torch" if request.loader == "torch" else "TVM-FFI"
             doing = None if lacking else f"{loader} is compiling an extension."
-            if not active.miss(error, lambda: _describe(request, active), None, doing):
+            is_strict = any(_holds(cache, request) for cache in active.strict)
+            if not active.miss(error, lambda: _describe(request, active), None, doing, is_strict=is_strict):
                 raise
             if lacking:
                 cause = f"{error.cause} It cannot be compiled here instead, since this machine has no {lacking}."
@@ -63,6 +64,10 @@ def _describe(request: LoadRequest, active: Active) -> "ExtensionCall":
     return describe_call(LoadCall(request), project_of(active.recording or ""))
 
 
+def _holds(cache: Cache, request: LoadRequest) -> bool:
+    return any(request.name in each.extensions.get(request.loader, ()) for each in cache.installed.manifests)
+
+
 def _serve(request: LoadRequest, caches: tuple[Cache, ...]) -> Any:
     try:
         call = LoadCall(request)
@@ -70,7 +75,7 @@ def _serve(request: LoadRequest, caches: tuple[Cache, ...]) -> Any:
         raise MissError(f"No wheel can hold the extension {request.name}: {error}.") from None
     errors: list[StrataError] = []
     for cache in caches:
-        if any(request.name in each.extensions.get(request.loader, ()) for each in cache.installed.manifests):
+        if _holds(cache, request):
             try:
                 return _serve_from(cache, call)
             except (MissError, CacheError) as error:

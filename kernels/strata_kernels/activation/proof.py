@@ -81,18 +81,19 @@ class Prover:
             from strata_kernels.interop.triton.identity_of_format_1 import identify_as_format_1
 
             identity = identify_as_format_1(self._kernel, passed)
-        self._watch(identity.hash, passed, identity.watched)
+        self.watch(identity.hash, passed, identity.watched)
         return identity
 
     def _ir_hash(self, variant: Variant, bound: Arguments, passed: list[Any]) -> str:
-        from strata_kernels.interop.triton.front_end import globals_read_by, run_front_end
+        from strata_kernels.interop.triton.front_end import bind_source, globals_read_by
 
         constants = {name: bound[name] for name in self._kernel.arg_names if name not in variant.signature}
-        found = run_front_end(self._kernel, variant.signature, constants, variant.options, bound)
-        self._watch("Triton's own", passed, globals_read_by([self._kernel, *passed]))
+        found = bind_source(self._kernel, variant.signature, constants, variant.options, bound).make_ir()
+        self.watch("Triton's own", passed, globals_read_by([self._kernel, *passed]))
         return found.hash
 
-    def _watch(self, name: str, passed: list[Any], watched: list[Watched]) -> None:
+    def watch(self, name: str, passed: list[Any], watched: list[Watched]) -> None:
+        """`name` stands for the list, so that it is added once."""
         if (key := (name, *map(id, passed))) not in self._being_watched:
             self._being_watched[key] = passed
             self.watched += watched

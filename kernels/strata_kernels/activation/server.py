@@ -5,52 +5,70 @@ import os
 import threading
 from typing import TYPE_CHECKING, Any
 
-from strata_kernels.activation.serving import Active, ServedKernel
+from strata_kernels.activation.active import Active
+from strata_kernels.activation.serving import ServedKernel
 from strata_kernels.errors import CacheError, StrataError, install_command
 from strata_kernels.format.signature import Arguments, triton_kind
 from strata_kernels.interop.device_queries import answer_as, real_device
+from strata_kernels.interop.triton.compiles import take_compiles
 from strata_kernels.interop.triton.launches import Interceptor, run_config, unwrap
 from strata_kernels.runtime.cache import Cache, load, replayed_arch
+from strata_kernels.runtime.discovery import SHIPPED, installed_projects
 from strata_kernels.runtime.driver import Device
+from strata_matrix import arch_for
 
 if TYPE_CHECKING:
+    from strata_kernels.activation.compiled import CompiledServer
     from strata_kernels.activation.extensions import ExtensionServer
+    from strata_kernels.live.images import Live
 
 
 POLICIES = ("compile", "warn", "error")
 _server: "Server | None" = None
 
 
-def activate(project: str, on_miss: str = "warn", *, record_misses: str | os.PathLike[str] | None = None) -> None:
-    """Serves Triton launches from a project's wheels from now on. Call it before the kernels' modules are imported.
+def activate(
+    project: str | None = None,
+    on_miss: str | None = None,
+    *,
+    record_misses: str | os.PathLike[str] | None = None,
+    strict: bool = False,
+) -> None:
+    """Serves Triton's launches from installed wheels from now on, and compiles the rest for this card.
 
     It also answers torch's and TVM-FFI's `load` and `load_inline`, if the wheels hold such extensions.
 
     Several projects may be active at once. The options of the last call hold for all of them.
 
     Args:
-        project: The name of the project's main wheel.
-        on_miss: What happens to a launch that the wheels lack. With "compile", Triton compiles it as usual. With
-            "warn", it does so with a `MissWarning`. With "error", the launch raises `MissError`.
+        project: The name of a project's main wheel. By default, every installed project is activated.
+        on_miss: What happens to a launch that the wheels lack. With "compile", it gets a live compile, or the result of
+            an earlier one. With "warn", it does so with a `MissWarning`. With "error", it raises `MissError`. The
+            default is "warn" if a project is named, and "compile" if none is.
         record_misses: A recording to which each such launch is appended.
+        strict: Makes a miss an error for this project's own kernels and extensions, whatever `on_miss` is.
 
     Raises:
         UnknownReleaseError: Triton is a release that this strata-kernels does not know. If Triton is not imported
             yet, its import raises this.
     """
     global _server
+    if on_miss is None:
+        on_miss = "compile" if project is None else "warn"
     if on_miss not in POLICIES:
         raise StrataError(f"on_miss is {on_miss!r}. Choose one of: {', '.join(POLICIES)}.")
     if record_misses and not os.path.isdir(folder := os.path.dirname(os.path.realpath(record_misses))):
         raise StrataError(f"record_misses names a file in {folder}, and there is no such folder. Create it first.")
-    cache = load(project)
-    if on_miss == "error" and not (cache.installed.manifests or cache.installed.unreadable):
-        raise CacheError(
-            f"No wheel of {project} is installed.",
-            command=install_command(project),
-        )
+    if project is None:
+        if strict:
+            raise StrataError('strict=True is about one project, so name it. For all of them, pass on_miss="error".')
+        caches = [load(name) for name in installed_projects() if name != SHIPPED]  # ours are launched by name
+    else:
+        caches = [load(project)]
+        if (strict or on_miss == "error") and not (caches[0].installed.manifests or caches[0].installed.unreadable):
+            raise CacheError(f"No wheel of {project} is installed.", command=install_command(project))
     _server = _server or Server()
-    _server.add(cache, on_miss, os.path.abspath(record_misses) if record_misses else None)
+    _server.add(caches, on_miss, os.path.abspath(record_misses) if record_misses else None, strict=strict)
 
 
 def deactivate() -> None:
@@ -68,24 +86,42 @@ class Server(Interceptor):
     offers_shortcuts = True
 
     def __init__(self) -> None:
-        self._active = Active((), "warn", None, self)
         self._card = _replayed_card()
-        self._has_inductor = False
+        self._live = functools.cache(self._start_live)
+        self._active = Active((), (), "warn", None, self, self._live)
         self._making = threading.RLock()  # two threads at a kernel's first launch must share what they find
         self._patches = [self.install()]
         try:
             self._patches.append(answer_as(self._card))
+            take_compiles(self._patches[0], self._compile)
         except StrataError:
             self.stop()
             raise
 
-    def add(self, cache: Cache, on_miss: str, recording: str | None) -> None:
-        others = (each for each in self._active.caches if each.installed.project != cache.installed.project)
-        self._active.ended.append(None)
-        self._active = Active((*others, cache), on_miss, recording, self)
+    def add(self, caches: list[Cache], on_miss: str, recording: str | None, *, strict: bool) -> None:
+        """A project stays strict until everything is deactivated."""
+        before = self._active
+        by_project = {cache.installed.project: cache for cache in (*before.caches, *caches)}
+        names = {cache.installed.project for cache in (*before.strict, *(caches if strict else ()))}
+        strict_ones = tuple(cache for name, cache in by_project.items() if name in names)
+        before.ended.append(None)
+        self._active = Active(tuple(by_project.values()), strict_ones, on_miss, recording, self, self._live)
         self._patches[0].after_import("torch._inductor", self._meet_inductor)
-        if any(manifest.extensions for manifest in cache.installed.manifests):
-            self._extensions.add(cache)
+        for cache in caches:
+            if any(manifest.extensions for manifest in cache.installed.manifests):
+                self._extensions.add(cache)
+
+    def _start_live(self) -> "Live":
+        from strata_kernels.live.images import Live
+
+        return Live(arch_for(self._card.number) if self._card else None)
+
+    def _compile(self, source: Any, target: Any, options: Arguments) -> Any:
+        if not self._active.may_compile:
+            return None  # no wheel serves a call of `triton.compile`, so none is a miss
+        from strata_kernels.live.direct import compile_source
+
+        return compile_source(self._live(), source, target, options)
 
     @functools.cached_property
     def _extensions(self) -> "ExtensionServer":
@@ -93,15 +129,14 @@ class Server(Interceptor):
 
         return ExtensionServer(lambda: self._active, self._patches[0])
 
-    def _meet_inductor(self, inductor: Any) -> None:
-        """Wheels that hold nothing of torch.compile's leave it to work as usual."""
-        from strata_kernels.activation.compiled import CompiledServer, holds_compiled
-        from strata_kernels.interop.inductor.hooks import keep_our_driver
+    @functools.cached_property
+    def _inductor(self) -> "CompiledServer":
+        from strata_kernels.activation.compiled import CompiledServer
 
-        keep_our_driver(self._patches[0])
-        if not self._has_inductor and (self._card or holds_compiled(self._active)):
-            self._has_inductor = True
-            CompiledServer(lambda: self._active, self._card).install(self._patches[0], self._card)
+        return CompiledServer(lambda: self._active, self._card)
+
+    def _meet_inductor(self, inductor: Any) -> None:
+        self._inductor.meet(self._patches[0])
 
     def stop(self) -> None:
         self._active.ended.append(None)
@@ -112,9 +147,7 @@ class Server(Interceptor):
         served = kernel.__dict__.get("_strata")
         if not (served and served.holds_for(kernel)):  # a launch that has no shortcut still needs no lock
             served = self._served(kernel)
-        if warmup or kernel.pre_run_hooks or (served.is_unusual and not served.binds_simply(kwargs)):
-            return served.run_slowly(grid, warmup, args, kwargs)
-        return served.dispatcher.run(grid, args, kwargs)
+        return served.launch(grid, warmup, args, kwargs)
 
     def autotune(self, tuner: Any, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: Arguments) -> Any:
         if warmup or len(tuner.configs) == 1:

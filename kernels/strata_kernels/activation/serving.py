@@ -2,61 +2,30 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from strata_kernels import _launcher
+from strata_kernels.activation.active import Active, is_in_autotuners_miss
 from strata_kernels.activation.proof import Prover, edited
-from strata_kernels.errors import CacheError, MissError, StrataError, UnsupportedError
+from strata_kernels.errors import CacheError, HostTensorError, LaunchError, MissError, StrataError, UnsupportedError
 from strata_kernels.format.entries import APART, OPTIONS, KernelEntry, Variant
 from strata_kernels.format.signature import BY_PATH, MISSING, Arguments, Signature, reference_to
-from strata_kernels.interop.device_queries import real_device
-from strata_kernels.interop.triton.launches import Interceptor, bind, options_apart, packed, packs_rest, rest_of
+from strata_kernels.interop.triton.launches import Delegate, bind, options_apart, packed, packs_rest, rest_of
 from strata_kernels.interop.triton.settings import current_settings, is_debugged, split_settings
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.cache import Cache
 from strata_kernels.runtime.loading import check_devices, make_launcher
-from strata_kernels.runtime.matching import Call, choose_variant, matching_variants
+from strata_kernels.runtime.matching import Call, choose_variant, generality, matching_variants
 from strata_kernels.runtime.selection import Selection
 
 if TYPE_CHECKING:
-    from strata_kernels.activation.misses import Misses
+    from strata_kernels.activation.live_kernels import LiveKernel
     from strata_kernels.format.recording import Line
     from strata_kernels.interop.triton.handles import Handle
 
 Found = tuple[Cache, Selection, Variant]
 _PASSED, _CONSTANT, _KEYED = range(3)  # a parameter's role in the dispatcher
-
-
-class Active:
-    """What one call of `activate` leaves in force."""
-
-    def __init__(
-        self, caches: tuple[Cache, ...], on_miss: str, recording: str | None, interceptor: Interceptor
-    ) -> None:
-        self.caches = caches
-        self.interceptor = interceptor
-        self.ended: list[None] = []  # a launch can check a list's length in no time
-        self._on_miss = on_miss
-        self.recording = recording
-
-    @functools.cached_property
-    def misses(self) -> "Misses":
-        from strata_kernels.activation.misses import Misses
-
-        return Misses(self._on_miss, self.recording)
-
-    def miss(
-        self,
-        error: StrataError,
-        describe: Callable[[], "Line"],
-        device: int | None,
-        doing: str | None = "Triton is compiling a kernel.",
-    ) -> bool:
-        """Whether it may be compiled. `doing` starts the warning, if there is to be one."""
-        for observer in filter(None, (cache.observer for cache in self.caches)):
-            observer.missed(error)
-        return self.misses.handle(error, describe, device, doing)
 
 
 class RepeatedMiss:
@@ -98,22 +67,41 @@ class ServedKernel:
         self._named_as_options = [param for param in kernel.params if param.name in OPTIONS]
         self.is_unusual = self.has_rest or bool(self._named_as_options)
         self.dispatcher = make_dispatcher(kernel, [], self._resolve)
+        self._without = ""
+        self._switched = {"": self}
+
+    def switched(self, without: str) -> "ServedKernel":
+        """For an autotuner whose card was faster without an optional lowering. Its other keys may want that one."""
+        if without not in self._switched:
+            other = copy.copy(self)
+            other._without = without
+            other.dispatcher = make_dispatcher(self.kernel, [], other._resolve)
+            self._switched.setdefault(without, other)
+        return self._switched[without]
+
+    def launch(self, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+        if warmup or self.kernel.pre_run_hooks or (self.is_unusual and not self._binds_simply(kwargs)):
+            return self._run_slowly(grid, warmup, args, kwargs)
+        return self.dispatcher.run(grid, args, kwargs)
 
     def holds_for(self, kernel: Any) -> bool:
         """What was resolved holds until the kernel's source, its globals or the active caches change."""
         return self.kernel is kernel and _launcher.unchanged(self.watched)
 
-    def binds_simply(self, kwargs: Arguments) -> bool:
+    def _binds_simply(self, kwargs: Arguments) -> bool:
         """For an unusual kernel: whether the dispatcher can take this call as it is."""
         for param in self._named_as_options:
             if not (param.name in kwargs and param.is_constexpr):
                 return False
         return not self.has_rest
 
-    def find(self, bound: Arguments, device: int, *, explain: bool = True, signature: Signature | None = None) -> Found:
-        """Raises MissError or CacheError. Finding the nearest variant reads them all, so it can be left out.
+    def find(
+        self, bound: Arguments, device: int, *, explain: bool = True, signature: Signature | None = None
+    ) -> Iterator[Found]:
+        """The best variant, and then the best of each that differs from it in an optional lowering.
 
-        With a `signature`, only a variant of just those types and hints will do.
+        Raises MissError or CacheError if there is none. Finding the nearest variant reads them all, so it can be left
+        out. With a `signature`, only a variant of just those types and hints will do.
         """
         reference = reference_to(self.kernel)
         # Its module may have been loaded by path in only one of the recorded run and this one.
@@ -129,15 +117,17 @@ class ServedKernel:
                 continue
             for entry in entries:
                 try:
-                    return cache, selection, self._variant(cache, selection, entry, bound, explain, signature, unproved)
+                    for variant in self._variants(cache, selection, entry, bound, explain, signature, unproved):
+                        yield cache, selection, variant
+                    return
                 except MissError as error:
                     errors.insert(0, error)
         if unproved:
             raise MissError(unproved[0])
-        projects = " or ".join(cache.installed.project for cache in self.active.caches)
+        projects = " or ".join(cache.installed.project for cache in self.active.caches) or "any installed wheel"
         raise errors[0] if errors else MissError(f"{reference} is not in {projects}. Record it, and build again.")
 
-    def _variant(
+    def _variants(
         self,
         cache: Cache,
         selection: Selection,
@@ -146,7 +136,7 @@ class ServedKernel:
         explain: bool,
         signature: Signature | None,
         unproved: list[str],
-    ) -> Variant:
+    ) -> Iterator[Variant]:
         manifest = selection.manifest
         if entry.left_out:
             raise UnsupportedError(f"{entry.name} is not built for {manifest.cell.arch}: {entry.left_out}")
@@ -168,34 +158,40 @@ class ServedKernel:
         if not matching and not explain:
             raise MissError(f"{entry.name} has no such variant.")
         reasons = []
-        for variant in matching:
-            if not cache.why_not(selection, variant):
-                if not (reason := self._prover.why_not(selection, variant, call, options, settings)):
-                    return variant
+        served: set[str] = set()
+        for variant in sorted(matching, key=lambda each: (generality(each), each.without != self._without)):
+            if variant.without in served or cache.why_not(selection, variant):
+                continue
+            if reason := self._prover.why_not(selection, variant, call, options, settings):
                 reasons.append(reason)
+            else:
+                served.add(variant.without)
+                yield variant
+        if served:
+            return
         if reasons:
             unproved += reasons
             raise MissError(reasons[0])
         # None can run, and this says why.
-        return choose_variant(manifest, call, lambda variant: cache.why_not(selection, variant), matching)
+        yield choose_variant(manifest, call, lambda variant: cache.why_not(selection, variant), matching)
 
-    def run_slowly(self, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+    def _run_slowly(self, grid: Any, warmup: bool, args: tuple[Any, ...], kwargs: Arguments) -> Any:
         """For a warm-up, whose arguments may be no real tensors, for hooks, and for unusual kernels.
 
         On a miss, Triton gets the arguments as they were given, and runs the hooks itself.
         """
         if self.has_rest and len(args) > len(self.kernel.params) and not packs_rest(self.kernel):
-            return self._through_triton(*args, grid=grid, warmup=warmup, **kwargs)  # for its own error
+            return self._live.plainly.run(*args, grid=grid, warmup=warmup, **kwargs)  # for its own error
         arguments = (
             packed(self.kernel, args) if self.has_rest else args,
             kwargs | options_apart(self.kernel, kwargs),
         )
         if warmup:
-            target = self._look_for(bind(self.kernel, args, kwargs), driver.device_ordinal())
+            target = self._look_for(bind(self.kernel, args, kwargs), driver.device_ordinal(), warmup=True)
         else:
             target = self.dispatcher.look_up(*arguments)
-        if target == self._compile:
-            return self._through_triton(*args, grid=grid, warmup=warmup, **kwargs)
+        if type(target) is Delegate:
+            return target.run(*args, grid=grid, warmup=warmup, **kwargs)
         for hook in self.kernel.pre_run_hooks:
             hook(*args, **kwargs)
         if isinstance(target, RepeatedMiss):
@@ -209,24 +205,48 @@ class ServedKernel:
             launcher = cache.observer.served(selection, variant, launcher, self.kernel)
         return self._handle(self.kernel, selection, variant, launcher)
 
+    @functools.cached_property
+    def _live(self) -> "LiveKernel":
+        from strata_kernels.activation.live_kernels import LiveKernel
+
+        return LiveKernel(self.kernel, self.active, self._prover)
+
+    def takes_devices_of(self, bound: Arguments) -> bool:
+        """False for what Triton may take, such as tensors on two GPUs, where it is allowed to. Raises LaunchError."""
+        try:
+            check_devices(self.kernel.__name__, bound)
+        except LaunchError as error:
+            if (
+                isinstance(error, HostTensorError)
+                or not self.active.may_compile
+                or self.active.is_strict_about(self.kernel)
+            ):
+                raise
+            return False
+        return True
+
     def _resolve(self, bound: Arguments, device: int) -> Any:
-        check_devices(self.kernel.__name__, bound)
-        found = self._look_for(bound, device)
+        if not self.takes_devices_of(bound):
+            return self._live.plainly
+        found = self._look_for(bound, device, warmup=False)
         return found.as_target() if type(found) is self._handle else found
 
-    def _look_for(self, bound: Arguments, device: int) -> Any:
+    def _look_for(self, bound: Arguments, device: int, *, warmup: bool) -> Any:
         """A handle, or what to call in its place."""
-        try:
-            return self.handle(*self.find(bound, device))
-        except (MissError, CacheError) as error:
+
+        def describe() -> "Line":
             from strata_kernels.interop.triton.capture import describe_launch
 
-            may_compile = self.active.miss(error, lambda: describe_launch(self.kernel, bound), device)
-            return self._compile if may_compile else RepeatedMiss(error)
+            return describe_launch(self.kernel, bound)
 
-    def _compile(self, grid: Any, bound: Arguments) -> Any:
-        return self._through_triton(grid=grid, warmup=False, **bound)
-
-    def _through_triton(self, /, *args: Any, **kwargs: Any) -> Any:
-        with real_device():
-            return self.active.interceptor.triton_launch(self.kernel, *args, **kwargs)
+        is_handled = is_in_autotuners_miss()
+        try:
+            return self.handle(*next(self.find(bound, device, explain=not is_handled)))
+        except (MissError, CacheError) as error:
+            is_strict = self.active.is_strict_about(self.kernel)
+            if not (is_handled or self.active.miss(error, describe, device, is_strict=is_strict)):
+                return RepeatedMiss(error)
+        try:
+            return self._live.target_for(bound, device, self._without, warmup=warmup)
+        except UnsupportedError as error:
+            return RepeatedMiss(error)

@@ -11,6 +11,8 @@ from strata_kernels.errors import StrataError
 from strata_matrix import MatrixError
 
 _COMMANDS = {
+    "run": "run a program with its Triton kernels served from wheels, or else compiled for this card",
+    "cache": "list, clear or export the local cache of live compiles",
     "audit": "say which archs a wheel, library, folder or installed package runs on",
     "doctor": "say what runs on this machine's GPUs, and how to fix the rest",
     "check": "run every shipped op on a GPU against its reference",
@@ -19,7 +21,9 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="strata-kernels", description="Know before launch what runs on a GPU.")
+    parser = argparse.ArgumentParser(
+        prog="strata-kernels", description="Run GPU programs on any card, and know before launch what runs."
+    )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     add_common_options(parser)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -30,7 +34,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         add_common_options(command)
         command.set_defaults(run=module.run)
     words = list(sys.argv[1:] if argv is None else argv)
-    cut = words.index("--") if "--" in words and "install" in words[: words.index("--")] else len(words)
+    cut = (
+        words.index("--")
+        if "--" in words and "install" in words[: words.index("--")] and "run" not in words[:1]
+        else len(words)
+    )
     args = parser.parse_args(words[:cut])
     if "passed_on" in args:
         args.passed_on = words[cut + 1 :]

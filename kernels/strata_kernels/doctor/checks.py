@@ -14,6 +14,7 @@ from strata_kernels.audit.verdicts import Status, describe_driver, why_driver_ca
 from strata_kernels.doctor.advice import card_findings, torch_fix
 from strata_kernels.doctor.findings import Finding, Fix, Level
 from strata_kernels.doctor.machine import Machine
+from strata_kernels.doctor.triton import check_triton, installed_triton
 from strata_kernels.errors import MissError
 from strata_kernels.format.entries import Library, Variant
 from strata_kernels.runtime.discovery import SHIPPED, Installed, find_installed, find_packaged, installed_projects
@@ -31,6 +32,7 @@ class Environment(NamedTuple):
     caches: tuple[Installed, ...]
     backends: dict[str, Subject | None]
     on_torch: tuple[Subject, ...] = ()  # the other packages that require torch
+    triton: str | None = None  # its version
 
     @classmethod
     def read(cls) -> "Environment":
@@ -42,10 +44,12 @@ class Environment(NamedTuple):
             tuple(found or [find_installed(SHIPPED)]),
             {name: read_installed(name, with_optional=False) for name in backends},
             tuple(filter(None, (read_installed(name, with_optional=False) for name in _others_on_torch()))),
+            installed_triton(),
         )
 
     def inventory(self) -> Iterator[tuple[str, str]]:
         yield "torch", _describe(self.torch)
+        yield "triton", self.triton or "not installed"
         if cudarts := list(filter(None, (find_packaged(cudart_name(cuda.major)) for cuda in CUDAS))):
             yield "cudart", ", ".join(cudarts)
         for cache in self.caches:
@@ -78,7 +82,8 @@ def examine(gpu: Device, machine: Machine, environment: Environment) -> list[Fin
         *_check_driver(gpu, machine.driver),
         *card_findings(gpu.number, gpu.name if machine.is_local else None),
         _check_torch(environment.torch, gpu, machine),
-        *(_check_cache(cache, gpu, machine, environment.torch) for cache in environment.caches),
+        check_triton(environment.triton, gpu.number),
+        *(_check_cache(cache, gpu, machine, environment) for cache in environment.caches),
         *(_torch_mismatch(subject) for subject in (*backends, *environment.on_torch) if subject.torch_mismatch),
         *(_check_backend(subject, gpu, machine) for subject in backends if _has_more_to_say(subject, gpu, machine)),
     ]
@@ -113,7 +118,8 @@ def _check_torch(torch: Subject | None, gpu: Device, machine: Machine) -> Findin
     return Finding("ok" if verdict else "warning", "torch", str(verdict))
 
 
-def _check_cache(cache: Installed, gpu: Device, machine: Machine, torch: Subject | None) -> Finding:
+def _check_cache(cache: Installed, gpu: Device, machine: Machine, environment: Environment) -> Finding:
+    torch = environment.torch
     # The program that loads the cache will have imported torch, and with it torch's cudart.
     cudart = torch.torch_cuda.major if torch and torch.torch_cuda else None
     driver = machine.driver or CUDAS[-1].version
@@ -124,6 +130,10 @@ def _check_cache(cache: Installed, gpu: Device, machine: Machine, torch: Subject
     purpose = choice.advice or f"Install the {cache.project} wheel for sm{gpu.number}."
     fix = Fix(purpose, choice.command) if choice.remedy else None
     if not (selection := choice.selection):
+        if cache.project == SHIPPED and not passed and environment.triton:
+            return Finding(
+                "note", cache.project, "the ops' wheel is not installed. Only strata_kernels.ops needs it", fix
+            )
         return Finding("problem", cache.project, "no installed wheel serves this GPU", fix, passed)
 
     chosen = f"{selection.cell} {selection.manifest.version} is chosen"

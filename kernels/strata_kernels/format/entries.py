@@ -27,12 +27,20 @@ class LaunchOptions(NamedTuple):
     debug: bool = False
     sanitize_overflow: bool = True
 
+    def on(self, features: frozenset[str]) -> LaunchOptions:
+        """What an arch with these features is compiled for and launched with."""
+        return self._replace(
+            num_ctas=self.num_ctas if "clusters" in features else 1,
+            launch_pdl=self.launch_pdl and "dependent-launch" in features,
+        )
+
 
 OPTIONS: Constants = LaunchOptions._field_defaults
 # What a launch of a CUDA kernel may set, up to the figures that it was built for.
 LAUNCH_SIZES = ("block", "shared")
 # A kernel's parameter may have an option's name. Where their values differ, the option is named as in `$num_warps`.
 APART = "$"
+WITHOUT = "without-"  # in a variant's lowerings, it starts the name of one that was switched off
 
 
 def options_in(values: Constants) -> Constants:
@@ -142,7 +150,13 @@ class Variant(NamedTuple):
 
     @property
     def options(self) -> LaunchOptions:
+        """As its caller gives them."""
         return LaunchOptions._make(options_in(self.meta).values())
+
+    @property
+    def without(self) -> str:
+        """The optional lowering that it was built without, for a card that may be faster so."""
+        return next((each.name.removeprefix(WITHOUT) for each in self.lowerings if each.name.startswith(WITHOUT)), "")
 
 
 class LeftOut(NamedTuple):

@@ -57,8 +57,7 @@ class Manifest:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = os.fspath(folder)
         try:
-            with open(os.path.join(self.folder, FILE_NAME), "rb") as file:
-                self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._data = self._open()
             self._body = self._data.find(b"\n") + 1
             first, _, rest = self._data[: self._body].partition(b',"cache":')
             if not first.startswith(START):
@@ -121,13 +120,28 @@ class Manifest:
     def read(self, file: str, sha256: str) -> bytes:
         """An image's bytes, checked against its hash."""
         try:
-            with open(os.path.join(self.folder, file), "rb") as image:
-                data = image.read()
+            data = self._read(file)
         except OSError as error:
             raise self._damaged(file, error.strerror) from error
         if hashlib.sha256(data).hexdigest() != sha256:
             raise self._damaged(file, "it does not match its hash")
         return data
+
+    def image_of(self, variant: Variant, *, replayed: bool) -> tuple[str, str]:
+        """The file that the driver is given, and its hash."""
+        return (variant.ptx, variant.ptx_sha256) if replayed else (variant.cubin, variant.sha256)
+
+    def stages(self) -> dict[str, str]:
+        """The IR that led to its images, by Triton's names for the stages. A wheel holds none."""
+        return {}
+
+    def _open(self) -> mmap.mmap | bytes:
+        with open(os.path.join(self.folder, FILE_NAME), "rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def _read(self, file: str) -> bytes:
+        with open(os.path.join(self.folder, file), "rb") as image:
+            return image.read()
 
     def _damaged(self, file: str, cause: object) -> CacheError:
         parent, cell = os.path.split(os.path.abspath(self.folder))
@@ -192,7 +206,7 @@ def _parse_row(of: Any, row: Json) -> Any:
     return of._make(map(row.__getitem__, of._fields))
 
 
-def _verified_end(data: mmap.mmap, line: int, limit: int) -> int:
+def _verified_end(data: mmap.mmap | bytes, line: int, limit: int) -> int:
     """Where a line ends. A damaged key would send the bisection past rows that exist, so the line is checked."""
     end = data.find(b"\n", line, limit) + 1 or limit
     _checked(data[line:end])

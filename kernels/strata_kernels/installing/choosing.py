@@ -17,6 +17,11 @@ from strata_kernels.installing.sources import OfferedWheel, WheelSource
 from strata_kernels.runtime.discovery import SHIPPED, canonical_name
 from strata_matrix import CELLS, Cell
 
+_NO_WHEELS_NEEDED = (
+    " A package that publishes no wheels of kernels needs none: `strata-kernels run -- COMMAND` compiles its Triton "
+    "kernels for this card."
+)
+
 
 class Chosen(NamedTuple):
     """A distribution that the environment will hold."""
@@ -126,14 +131,14 @@ class Basket:
         cause = f"{' or '.join(map(str, self._sources))} has no wheel of {name}{specifier} for this machine."
         if held:
             return StrataError(f"{cause} It has {held}. Name one of those versions, or add the wheel.")
-        maker = " `strata-build runtime` makes it." if name == SHIPPED else ""
+        maker = " `strata-build runtime` makes it." if name == SHIPPED else _NO_WHEELS_NEEDED
         return StrataError(f"{cause} Add it there, or name its place with another --from.{maker}")
 
 
 def nowhere_to_look(project: str) -> StrataError:
     return StrataError(
         f"Say where the wheels of {project} are. An index may hold a stranger's package under the same name, so they "
-        "come only from a folder or an address that you name.",
+        f"come only from a folder or an address that you name.{'' if project == SHIPPED else _NO_WHEELS_NEEDED}",
         command=install_command(project),
     )
 

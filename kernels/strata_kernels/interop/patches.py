@@ -18,13 +18,19 @@ def release_of(package: Any) -> Version:
     return Version.parse(package.__version__)
 
 
+def is_supported(package: Any) -> bool:
+    known = KNOWN_RELEASES[package.__name__]
+    is_listed = Version.parse(known["supported_from"]) <= release_of(package) <= Version.parse(known["newest"])
+    return is_listed or os.environ.get(_OVERRIDE) == "1"
+
+
 def check_release(package: Any) -> None:
     name = package.__name__
     found = release_of(package)
     oldest, supported, newest = (
         Version.parse(KNOWN_RELEASES[name][key]) for key in ("oldest", "supported_from", "newest")
     )
-    if supported <= found <= newest or os.environ.get(_OVERRIDE) == "1":
+    if is_supported(package):
         return
     support = f"strata-kernels {__version__} supports {name} {supported} to {newest}, and this is {name} {found}."
     if oldest <= found < supported:

@@ -51,21 +51,31 @@ def _compile(job: BackEndJob) -> BackEndOutput:
         text = pipeline.lower(stage, module)
         return stages["ttir"](pipeline.parse(text), metadata) if text else module
 
+    kept: dict[str, str] = {}
+
+    def keep(stage: str, code: Any) -> None:
+        if job.keeps_stages and stage in stages:
+            kept[stage] = code if isinstance(code, str) else getattr(code, "str_nodebug", code.__str__)()
+
     module = pipeline.parse(job.ir)
+    keep("glir", module)
     if "ttir" in stages:
         module = stages["ttir"](module, metadata)
+    keep("ttir", module)
     products = sorted(set(re.findall(r"= tt\.dot\b.*?tensor<(?:\d+x)+(\w+)", str(module))))
     module = lowered("ttir", module)
     if handed := pipeline.lower("handover", module):
-        return BackEndOutput(handed, pipeline.applied, products, descriptor_flags, handed_over=True)
+        return BackEndOutput(handed, pipeline.applied, products, descriptor_flags, handed_over=True, stages=kept)
     module = lowered("staging", module)
     module = pipeline.make_ttgir(lambda module: stages["ttgir"](module, metadata), module)
+    keep("ttgir", module)
     # With Volta's matrix instructions, Triton 3.2 gives a tile that is transposed in shared memory the wrong swizzle.
     if "versionMajor = 1" in (text := str(module)) and re.search(r"tt\.trans\b.*memdesc", text):
         raise UnknownFormError(
             "has a tl.trans that feeds a tl.dot, which Triton 3.2 would miscompile. Load that tile transposed"
         )
     llvm_ir = pipeline.make_llir(lambda module: stages["llir"](module, metadata), module, job.shared_limit)
+    keep("llir", llvm_ir)
     ptx = stages["ptx"](llvm_ir, metadata)
     return BackEndOutput(
         ptx,
@@ -81,4 +91,5 @@ def _compile(job: BackEndJob) -> BackEndOutput:
         profile_scratch_size=metadata.get("profile_scratch_size") or 0,
         hidden_parameters=sum(f"{kind}_scratch_size" in metadata for kind in ("global", "profile")),
         descriptors=metadata.get("tensordesc_meta") or [],
+        stages=kept,
     )

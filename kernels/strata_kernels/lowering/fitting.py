@@ -3,21 +3,24 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
+from strata_kernels.format.kernel_ir import KernelIr
 from strata_kernels.lowering import gates
 from strata_kernels.lowering.images import LOOP_STAGES, BuiltImage, Fit, Prepared
 from strata_kernels.lowering.interface import RefusedError
 from strata_kernels.lowering.ir.module import TENSOR, shape_of
 from strata_kernels.lowering.prefetch import PREFETCH
 from strata_kernels.lowering.table import can_lower_ir
+from strata_matrix import Arch
 
 _PIECES = (2, 4, 8, 16)
 _MOST_WARPS = 32
 _HEAVIEST = 320
 _FINELY_UNROLLED = 128
-_BEYOND_HELP = 4 * gates.HEAVY_SPILLS  # bytes. A slightly smaller tile would spill too
+BEYOND_HELP = 4 * gates.HEAVY_SPILLS  # bytes. A slightly smaller tile would spill too
 # Kernels are written for these newer cards, so a moderate spill there is their author's choice.
 _SPILLS_LEFT_ALONE_FROM_AMPERE = 8 * gates.HEAVY_SPILLS
 _OWN_THREAD = re.compile(r"inline_asm.*(%n?tid|%laneid|%warpid|shfl\.|bar\.|barrier\.)")
@@ -26,7 +29,18 @@ _OWN_THREAD = re.compile(r"inline_asm.*(%n?tid|%laneid|%warpid|shfl\.|bar\.|barr
 def as_written(prepared: Prepared, fit: Fit = Fit()) -> BuiltImage:  # noqa: B008
     """Prefetching is our own doing, so it goes if that could end the spills."""
     image = prepared.build(fit)
-    return _without_prefetch(prepared, image) if image.variant.spills < _BEYOND_HELP else image
+    return _without_prefetch(prepared, image) if image.variant.spills < BEYOND_HELP else image
+
+
+def past_the_pipeliner(prepared: Prepared) -> BuiltImage:
+    """As it is written, unless Triton fails on that and fewer stages cure it."""
+    try:
+        return as_written(prepared)
+    except RefusedError as refused:
+        for stages in _fewer_stages(prepared) if refused.by_compiler and "scf.for" in prepared.ir.text else ():
+            with contextlib.suppress(RefusedError):
+                return as_written(prepared, Fit(stages=stages, is_for_pipeliner=True))
+        raise
 
 
 def _without_prefetch(prepared: Prepared, image: BuiltImage) -> BuiltImage:
@@ -37,30 +51,35 @@ def _without_prefetch(prepared: Prepared, image: BuiltImage) -> BuiltImage:
     return image
 
 
-def is_hopeless(prepared: Prepared, built: list[tuple[Prepared, BuiltImage]]) -> bool:
-    """Whether a config would spill heavily on an old card, judged by its size and by the configs built so far.
+class Tried(NamedTuple):
+    """A config that was built."""
+
+    weight: float
+    spills: int
+
+
+def is_hopeless(arch: Arch, weight: float, tried: Iterable[Tried]) -> bool:
+    """Whether a config would spill heavily on an old card, judged by its weight and by the configs built so far.
 
     Those that spill are also the slowest to compile.
     """
-    if not (_is_old(prepared) and (weight := weight_of(prepared))):
-        return False
     limits = [
-        weight_of(other) * (0.6 if image.variant.spills >= _BEYOND_HELP else 0.99)
-        for other, image in built
-        if not image.is_lean
+        other.weight * (0.6 if other.spills >= BEYOND_HELP else 0.99)
+        for other in tried
+        if other.spills > gates.HEAVY_SPILLS
     ]
-    return weight > min([_HEAVIEST, *limits])
+    return is_old(arch) and weight > min([_HEAVIEST, *limits])
 
 
-def weight_of(prepared: Prepared) -> float:
+def weight_of(ir: KernelIr, *, general: bool = False) -> float:
     """How many elements of its largest product's tiles fall to one thread."""
     # A general variant loads its operands one element at a time, each through an address of its own.
-    cost = 6 if prepared.request.general else 1
+    cost = 6 if general else 1
     sizes = [0]
-    for line in re.findall(r"= tt\.dot .*", prepared.ir.text):
+    for line in re.findall(r"= tt\.dot .*", ir.text):
         left, right, total = (math.prod(shape_of(kind)) for kind in re.findall(TENSOR, line))
         sizes.append(cost * (left + right) + total)
-    return float(max(sizes) / (32 * prepared.ir.options.num_warps))
+    return float(max(sizes) / (32 * ir.options.num_warps))
 
 
 def into_shared_memory(prepared: Prepared, refused: RefusedError) -> BuiltImage:
@@ -75,10 +94,10 @@ def into_shared_memory(prepared: Prepared, refused: RefusedError) -> BuiltImage:
 
 
 def with_fewer_spills(prepared: Prepared, image: BuiltImage) -> BuiltImage:
-    heavy = gates.HEAVY_SPILLS if _is_old(prepared) else _SPILLS_LEFT_ALONE_FROM_AMPERE
+    heavy = gates.HEAVY_SPILLS if is_old(prepared.arch) else _SPILLS_LEFT_ALONE_FROM_AMPERE
     image = _without_prefetch(prepared, image)
     # Finer pieces cost more than a moderate spill does.
-    if image.variant.spills >= _BEYOND_HELP and _is_old(prepared) and image.products:
+    if image.variant.spills >= BEYOND_HELP and is_old(prepared.arch) and image.products:
         with contextlib.suppress(RefusedError):
             finer = prepared.build(replace(image.fit, unrolled=_FINELY_UNROLLED))
             image = min(image, finer, key=lambda each: each.variant.spills)
@@ -91,17 +110,21 @@ def with_fewer_spills(prepared: Prepared, image: BuiltImage) -> BuiltImage:
     return image
 
 
-def _is_old(prepared: Prepared) -> bool:
-    return "cp-async" not in prepared.arch.features
+def is_old(arch: Arch) -> bool:
+    return "cp-async" not in arch.features
+
+
+def _fewer_stages(prepared: Prepared) -> range:
+    """Older cards hold no stages in shared memory."""
+    most = max([prepared.ir.options.num_stages, *map(int, LOOP_STAGES.findall(prepared.ir.text))])
+    return range(0 if is_old(prepared.arch) else most - 1, 0, -1)
 
 
 def _smaller(prepared: Prepared) -> Iterator[Fit]:
     ir = prepared.ir
     fit = Fit()
-    if not _is_old(prepared):  # older cards hold no stages in shared memory
-        most = max([ir.options.num_stages, *map(int, LOOP_STAGES.findall(ir.text))])
-        for stages in range(most - 1, 0, -1):
-            yield (fit := Fit(stages=stages))
+    for stages in _fewer_stages(prepared):
+        yield (fit := Fit(stages=stages))
     if "tt.dot" in ir.text and can_lower_ir(prepared.triton, is_gluon=ir.is_gluon):
         yield from (replace(fit, pieces=pieces) for pieces in _PIECES)
 

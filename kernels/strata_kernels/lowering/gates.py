@@ -1,8 +1,10 @@
 """What would fail at launch. Each gate gives its reason, or None."""
 
+import re
 from collections.abc import Iterable
 
 from strata_kernels.format.entries import OPTIONS
+from strata_kernels.format.kernel_ir import KernelIr
 from strata_kernels.format.signature import Constants, Signature, leaves, parameter_layout
 from strata_kernels.lowering.interface import BackEndOutput
 from strata_kernels.lowering.ptx.reading import has_instruction, parameter_count
@@ -13,6 +15,7 @@ from strata_matrix import ARCHS, Arch
 HEAVY_SPILLS = 256
 MAX_THREADS = 1024
 REGISTERS_PER_BLOCK = 65536
+_SEES_CLUSTER = re.compile(r"(?:inline_asm|extern_elementwise).*?([\w.:]*(?:cluster|ctaid|mapa)[\w.:]*)")
 
 
 def why_too_large(arch: Arch, *, shared: int, threads: int = 0, registers: int = 0, columns: int = 0) -> str | None:
@@ -37,12 +40,19 @@ def first_arch_with(feature: str) -> Arch:
     return next(arch for arch in ARCHS if feature in arch.features)
 
 
-def why_unlaunchable(arch: Arch, options: Constants) -> str | None:
-    if unknown := [name for name in options if name not in OPTIONS]:
-        return f"uses the option {unknown[0]}, which the launcher lacks"
-    for option, feature in (("num_ctas", "clusters"), ("launch_pdl", "dependent-launch")):
-        if options[option] != OPTIONS[option] and feature not in arch.features:
-            return f"sets {option}, which needs {first_arch_with(feature)} or later"
+def why_unlaunchable(options: Constants) -> str | None:
+    unknown = [name for name in options if name not in OPTIONS]
+    return f"uses the option {unknown[0]}, which the launcher lacks" if unknown else None
+
+
+def why_needs_clusters(arch: Arch, ir: KernelIr) -> str | None:
+    """Triton spreads a program over a cluster by itself, so one block does as well, unless the kernel looks."""
+    if ir.options.num_ctas == 1 or "clusters" in arch.features:
+        return None
+    looks = _SEES_CLUSTER.search(ir.text)
+    if ir.is_gluon or looks:
+        how = f"reads {looks[1]}" if looks else "lays its tensors out over them"
+        return f"sets num_ctas for a cluster of blocks, which this arch lacks, and {how}"
     return None
 
 

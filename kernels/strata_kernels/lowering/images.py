@@ -3,9 +3,9 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from strata_kernels.format.entries import APART, OPTIONS, AppliedLowering, TileOverride, Variant, options_in
+from strata_kernels.format.entries import APART, OPTIONS, WITHOUT, AppliedLowering, TileOverride, Variant, options_in
 from strata_kernels.format.kernel_ir import KernelIr
 from strata_kernels.lowering import gates
 from strata_kernels.lowering.interface import (
@@ -21,13 +21,13 @@ from strata_kernels.lowering.interface import (
 from strata_kernels.lowering.model import Lowering, Task
 from strata_kernels.lowering.prefetch import PREFETCH
 from strata_kernels.lowering.ptx.reading import uses_tensor_cores
-from strata_kernels.lowering.ptxas import SAFE_ALLOCATION, safety_flags
+from strata_kernels.lowering.ptxas import NEEDS_NEWER_PTX, SAFE_ALLOCATION, safety_flags
 from strata_kernels.lowering.slow_paths import without_slow_paths
-from strata_kernels.lowering.table import OPTIONAL, lowerings_for, why_unremedied
+from strata_kernels.lowering.table import OPTIONAL, SWITCHES, Switch, lowerings_for, why_unremedied
 from strata_matrix import Version, newest_ptx, ptx_driver_floor
 
 LOOP_STAGES = re.compile(r"(?<=tt\.num_stages = )\d+")  # a loop's own count overrides the launch option
-_REGISTER_ALLOCATOR_SINCE = Version(12, 9)
+_PREFETCHING_STAGES = 2
 _TRITON_ASKS_FOR_IT_SINCE = Version(3, 7)
 _PLAIN_CLUSTERS_SINCE = Version(3, 6)  # earlier releases give a cluster three dimensions
 
@@ -41,6 +41,8 @@ class Fit:
     pieces: int = 1
     unrolled: int = 1024
     prefetch: bool = True
+    is_for_pipeliner: bool = False  # it has fewer stages because Triton fails with more, and not to save memory
+    newest_ptx: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class BuiltImage:
     fit: Fit
     handed_over: bool  # the arch's older back end made it
     passed_over: str | None = None  # why the lowerings that would have made it faster failed
+    stages: dict[str, str] = field(default_factory=dict)  # if the request keeps them
 
     @property
     def is_lean(self) -> bool:
@@ -64,18 +67,18 @@ class Prepared:
     def __init__(self, request: CompileRequest, candidate: Candidate, compilers: Compilers) -> None:
         self.request = request
         self.candidate = candidate
-        self.arch = request.cell.arch
+        self._switch = SWITCHES[candidate.without] if candidate.without else Switch(())
+        self.arch = request.cell.arch._replace(features=request.cell.arch.features - self._switch.features)
         self.triton = Version.parse(compilers.releases.triton)
         self._compilers = compilers
         self._ptxas = Version.parse(compilers.releases.ptxas)
-        self._ptx_version = min(self.arch.ptx, newest_ptx(compilers.releases.cuda))
 
         values = request.constants | candidate.config
         self._constexprs = {name: values[name] for name in candidate.constexprs}
         # A kernel may take an option such as num_warps as a constexpr too.
         others = {name: value for name, value in values.items() if name not in self._constexprs and name[0] != APART}
         self._options = others | options_in(values)
-        if reason := gates.why_unlaunchable(self.arch, OPTIONS | self._options):
+        if reason := gates.why_unlaunchable(self._options):
             raise RefusedError(reason)
         if self._options.get("num_ctas", 1) > 1 and self.triton < _PLAIN_CLUSTERS_SINCE:
             raise RefusedError(
@@ -89,7 +92,7 @@ class Prepared:
         constexprs = {name: changes.get(name, value) for name, value in self._constexprs.items()}
         options = self._options | {name: value for name, value in changes.items() if name in OPTIONS}
         ir = self.candidate.front_end(constexprs, options)
-        if reason := why_unremedied(self.arch, self.triton, ir.text):
+        if reason := why_unremedied(self.arch, self.triton, ir.text) or gates.why_needs_clusters(self.arch, ir):
             raise RefusedError(reason)
         return ir
 
@@ -101,6 +104,8 @@ class Prepared:
             try:
                 return replace(self._image(lowerings, fit), passed_over=passed_over)
             except RefusedError as refused:
+                if NEEDS_NEWER_PTX in refused.reason and not fit.newest_ptx:
+                    return self.build(replace(fit, newest_ptx=True))
                 if refused.by_compiler and lowerings != last:
                     passed_over = refused.reason
                     continue
@@ -110,6 +115,7 @@ class Prepared:
         raise AssertionError("the last attempt returns or raises")
 
     def _lowerings(self, fit: Fit, without: tuple[Lowering, ...]) -> tuple[Lowering, ...]:
+        without += self._switch.lowerings
         if not fit.prefetch:
             without += (PREFETCH,)
         listed = lowerings_for(
@@ -126,9 +132,10 @@ class Prepared:
         threads = 32 * output.num_warps
         if reason := gates.why_too_large(self.arch, shared=shared, threads=threads, columns=output.tmem_size):
             raise RefusedError(reason, shared=shared)
-        lacking = gates.why_lacking(ptx.opcodes, self.request.instructions)
-        if reason := lacking or gates.why_unpackable(self.ir.signature, output, ptx.text):
+        if reason := gates.why_lacking(ptx.opcodes, self.request.instructions):
             raise RefusedError(reason)
+        if reason := gates.why_unpackable(self.ir.signature, output, ptx.text):
+            raise RefusedError(reason, by_launcher=True)
         cubin = self._assemble(ptx.text, output)
         if cubin.spills > gates.HEAVY_SPILLS and (usual := without_slow_paths(ptx.text)):
             cubin = cubin._replace(spills=self._assemble(usual, output).spills)
@@ -137,11 +144,13 @@ class Prepared:
             raise RefusedError(reason, shared=shared)
         variant = self._variant(output, ptx, cubin, fit)
         files = {variant.cubin: cubin.data, variant.ptx: ptx.text.encode()}
-        return BuiltImage(variant, files, self.ir, output.products, fit, output.handed_over)
+        return BuiltImage(variant, files, self.ir, output.products, fit, output.handed_over, stages=output.stages)
 
     def _job(self, lowerings: tuple[Lowering, ...], fit: Fit) -> BackEndJob:
         text = self.ir.text
-        options = self.ir.options._replace(num_warps=fit.warps or self.ir.options.num_warps)
+        options = self.ir.options.on(self.arch.features)._replace(num_warps=fit.warps or self.ir.options.num_warps)
+        if "cp-async" not in self.arch.features:  # only prefetching reads the count, so more configs share a compile
+            options = options._replace(num_stages=min(_PREFETCHING_STAGES, options.num_stages))
         if most := fit.stages:
             options = options._replace(num_stages=min(most, options.num_stages))
             text = LOOP_STAGES.sub(lambda found: str(min(most, int(found[0]))), text)
@@ -156,8 +165,21 @@ class Prepared:
             exact=self.request.exact_products,
             ieee_by_default=self.ir.settings.get("TRITON_F32_DEFAULT") == "ieee",
         )
-        version = 10 * self._ptx_version.major + self._ptx_version.minor
-        return BackEndJob(task, self.arch.shared_limit, version, text, self.ir.is_gluon, options, self.ir.settings)
+        version = self._ptx_version(fit)
+        return BackEndJob(
+            task,
+            self.arch.shared_limit,
+            10 * version.major + version.minor,
+            text,
+            self.ir.is_gluon,
+            options,
+            self.ir.settings,
+            self.request.keeps_stages,
+        )
+
+    def _ptx_version(self, fit: Fit) -> Version:
+        newest = newest_ptx(self._compilers.releases.cuda)
+        return newest if fit.newest_ptx else min(self.arch.ptx, newest)
 
     def _run_back_end(self, job: BackEndJob) -> BackEndOutput:
         first = self._compilers.run_back_end(job, older=False)
@@ -172,13 +194,14 @@ class Prepared:
             products=first.products,
             descriptor_flags=first.descriptor_flags,
             handed_over=True,
+            stages=first.stages | rest.stages,
         )
 
     def _assemble(self, ptx: str, output: BackEndOutput) -> Cubin:
         releases = self._compilers.releases
         triton = Version.parse(str(releases.older_triton)) if output.handed_over else self.triton
         flags = [] if self.ir.options.enable_fp_fusion else ["--fmad=false"]
-        if triton >= _TRITON_ASKS_FOR_IT_SINCE and releases.cuda >= _REGISTER_ALLOCATOR_SINCE:
+        if triton >= _TRITON_ASKS_FOR_IT_SINCE:
             flags.append(SAFE_ALLOCATION)  # as that Triton calls ptxas
         return self._compilers.assemble(ptx, self.arch.triton_target, flags + safety_flags(self._ptxas, flags))
 
@@ -210,7 +233,7 @@ class Prepared:
             target=self.arch.triton_target,
             compiler=f"triton {releases.triton}{older}, ptxas {releases.ptxas}",
             driver_floor=str(request.cell.driver_floor),
-            ptx_driver_floor=str(ptx_driver_floor(self._ptx_version)),
+            ptx_driver_floor=str(ptx_driver_floor(self._ptx_version(fit))),
             threads=32 * output.num_warps,
             shared=output.shared,
             static_shared=cubin.static_shared,
@@ -230,8 +253,16 @@ class Prepared:
         )
 
     def _fittings(self, fit: Fit) -> Iterator[AppliedLowering]:
+        if without := self.candidate.without:
+            yield AppliedLowering(
+                WITHOUT + without, f"It is built without {without}, which some cards are faster for.", 0.0
+            )
+        if self.ir.options.num_ctas != self.ir.options.on(self.arch.features).num_ctas:
+            effect = "One block does the work of a cluster. Sums may be taken in another order."
+            yield AppliedLowering("one-block", effect, 0.0)
         if fit.stages:
-            effect = f"It is built with at most num_stages={fit.stages}, to fit shared memory. No result changes."
+            why = "since Triton fails with more" if fit.is_for_pipeliner else "to fit shared memory"
+            effect = f"It is built with at most num_stages={fit.stages}, {why}. No result changes."
             yield AppliedLowering("fewer-stages", effect, 0.0)
         if fit.warps:
             effect = f"It is built with {fit.warps} warps and not {self.ir.options.num_warps}, to spill less."

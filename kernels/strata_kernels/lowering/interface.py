@@ -11,6 +11,7 @@ from strata_kernels.lowering.model import Task
 from strata_matrix import Cell, Version
 
 FrontEnd = Callable[[Constants, Constants], KernelIr]  # from constexprs and launch options. It raises RefusedError
+WORKER = f"{__package__}.worker"  # it is run and not imported, so a store cannot find its code by itself
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Candidate:
     unproved: str | None = None  # why the identity may not cover all that the front end reads
     tuned_for: tuple[str, ...] = ()
     override: dict[str, int] = field(default_factory=dict)  # what it is built with in place of the caller's values
+    without: str = ""  # one of `table.SWITCHES`, which the card was faster without
+    # The kernel's file and line that has the largest operation that a pattern matches, or else its first line.
+    locate: Callable[[str], str] = lambda pattern: ""
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,12 @@ class CompileRequest:
     constants: Constants
     candidates: tuple[Candidate, ...]
     general: bool = False
-    all_configs: bool = False  # it wants an image of each config that fits
+    all_configs: bool = False  # it wants an image of each config that fits, with each switch on and off
     instructions: tuple[str, ...] = ()  # those that an image must have
     exact_products: bool = False
     grid: frozenset[str] = frozenset()  # the constants that its grid function reads
+    keeps_stages: bool = False  # it wants the IR of each of Triton's stages too
+    has_rivals: bool = False  # other requests have other configs, so one that spills beyond help is not worth fitting
 
 
 @dataclass(eq=False)
@@ -49,6 +55,16 @@ class RefusedError(Exception):
     reason: str  # it completes a sentence that starts "it"
     by_compiler: bool = False  # so that it might do better with fewer lowerings
     shared: int | None = None  # set if it is too large
+    by_launcher: bool = False  # only Triton's own launcher could start it
+    is_hopeless: bool = False  # it was given up for its rivals, and would build by itself
+
+
+def raise_failure(answer: Json) -> None:
+    """For a worker's answer."""
+    if "error" in answer:
+        raise RefusedError(f"fails in {answer['error']}", by_compiler=True)
+    if "refused" in answer:
+        raise RefusedError(**answer["refused"])
 
 
 @dataclass(frozen=True)
@@ -62,6 +78,7 @@ class BackEndJob:
     is_gluon: bool
     options: LaunchOptions
     settings: dict[str, str]
+    keeps_stages: bool = False
 
     @classmethod
     def from_json(cls, row: Json) -> "BackEndJob":
@@ -85,6 +102,13 @@ class BackEndOutput:
     profile_scratch_size: int = 0
     hidden_parameters: int = 0
     descriptors: list[Json] = field(default_factory=list)
+    stages: dict[str, str] = field(default_factory=dict)  # if the job keeps them
+
+    @classmethod
+    def from_answer(cls, answer: Json) -> "BackEndOutput":
+        """Raises RefusedError."""
+        raise_failure(answer)
+        return replace(cls(**answer), lowerings=list(map(AppliedLowering._make, answer["lowerings"])))
 
 
 class LoweredPtx(NamedTuple):

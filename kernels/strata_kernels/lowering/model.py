@@ -40,6 +40,8 @@ class Compiler(Protocol):
 
     def choose_product_instructions(self, ir: str) -> str: ...
 
+    def turn_descriptors_into_pointers(self, ir: str) -> str: ...
+
 
 class Rewritten(NamedTuple):
     text: str

@@ -1,7 +1,6 @@
 """Runs one Triton's back end over IR, with lowerings between its passes. Only a worker imports it."""
 
 import contextlib
-import tempfile
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +12,7 @@ from strata_kernels.lowering.gates import why_too_much_shared
 from strata_kernels.lowering.interface import RefusedError
 from strata_kernels.lowering.model import Lowering, Stage, Task, UnknownFormError, apply
 from strata_kernels.lowering.table import LOWERINGS
+from strata_kernels.processes.memory_files import memory_file, path_of
 
 _CHOOSES_INSTRUCTIONS = "add_accelerate_matmul"
 
@@ -31,11 +31,8 @@ class Pipeline:
         self.applied: list[AppliedLowering] = []
 
     def parse(self, text: str) -> Any:
-        # Triton parses only files. A path under /proc leaves nothing behind if the job is killed.
-        with tempfile.TemporaryFile() as file:
-            file.write(text.encode())
-            file.flush()
-            module = ir.parse_mlir_module(f"/proc/self/fd/{file.fileno()}", self._context)
+        with memory_file(text.encode()) as file:  # Triton parses only files
+            module = ir.parse_mlir_module(path_of(file), self._context)
         module.context = self._context
         return module
 
@@ -73,9 +70,15 @@ class Pipeline:
         return text
 
     def choose_product_instructions(self, text: str) -> str:
+        return self._after(getattr(passes.ttgpuir, _CHOOSES_INSTRUCTIONS), text)
+
+    def turn_descriptors_into_pointers(self, text: str) -> str:
+        return self._after(passes.ttir.add_rewrite_tensor_descriptor_to_pointer, text)
+
+    def _after(self, add_pass: Callable[[Any], None], text: str) -> str:
         module = self.parse(text)
         manager = ir.pass_manager(self._context)
-        getattr(passes.ttgpuir, _CHOOSES_INSTRUCTIONS)(manager)
+        add_pass(manager)
         manager.run(module, "lowering")
         return str(module.str_nodebug())
 

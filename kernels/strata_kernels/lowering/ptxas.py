@@ -8,7 +8,8 @@ from strata_matrix import Version
 SAFE_ALLOCATION = "--regAllocOptLevel=2"
 _FAULTY_ALLOCATION_SINCE = Version(13, 0)
 _ERROR = re.compile(r"ptxas.*?(?:, line (\d+); )?(?:error|fatal)\s*: (.*)")
-_NEEDS_ARCH = re.compile(r"(.*) requires \.target sm_(\d+)")
+_NEEDS_ARCH = re.compile(r"(.*) (?:requires|not supported on) \.target")
+NEEDS_NEWER_PTX = "requires PTX ISA"
 
 
 def safety_flags(ptxas: Version, given: Sequence[str]) -> list[str]:
@@ -36,5 +37,5 @@ def explain_errors(report: str, ptx: str) -> str:
         if line and (needs := _NEEDS_ARCH.match(message)):
             opcode = re.search(r"[a-z]\w*(\.[\w:]+)+", ptx.splitlines()[int(line) - 1])
             what = opcode[0] if opcode else needs[1]
-            return f"uses {what}, which needs sm{needs[2]} or later"
+            return f"uses {what}, which this arch lacks"
     return "fails in ptxas: " + "; ".join(list(dict.fromkeys(message for _, message in errors))[:3])

@@ -3,7 +3,10 @@
 import functools
 import re
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
+from strata_kernels.format.entries import Variant
+from strata_kernels.lowering.descriptors import PLAIN_DESCRIPTORS
 from strata_kernels.lowering.dots.fp8 import FP8
 from strata_kernels.lowering.dots.integers import DP4A_PRODUCTS, INT8_PRODUCTS
 from strata_kernels.lowering.dots.microscaled import MICROSCALED_PRODUCTS, UNPACKED_PRODUCTS
@@ -17,6 +20,8 @@ from strata_kernels.lowering.interface import LoweredPtx, RefusedError
 from strata_kernels.lowering.model import Lowering, Task, UnknownFormError, apply
 from strata_kernels.lowering.prefetch import PREFETCH
 from strata_kernels.lowering.ptx.atomics import PLAIN_ATOMICS
+from strata_kernels.lowering.ptx.conversions import NARROW_CONVERSIONS
+from strata_kernels.lowering.ptx.dependent_launch import NO_DEPENDENT_LAUNCH
 from strata_kernels.lowering.ptx.hidden_operands import KEPT_CONSTANTS, KEPT_MASKS, KEPT_NEGATIONS
 from strata_kernels.lowering.ptx.hints import NO_HINTS
 from strata_kernels.lowering.ptx.maths import NEWER_MATHS
@@ -26,6 +31,7 @@ from strata_matrix import KNOWN_RELEASES, Arch, Target, Version
 from strata_matrix.faults import ptxas_faults, triton_faults
 
 _FOR_FEATURES = (  # in the order in which they run
+    PLAIN_DESCRIPTORS,
     MICROSCALED_PRODUCTS,
     FP8,
     WIDE_SUMS,
@@ -39,6 +45,8 @@ _FOR_FEATURES = (  # in the order in which they run
     PLAIN_ATOMICS,
     NO_HINTS,
     NEWER_MATHS,
+    NARROW_CONVERSIONS,
+    NO_DEPENDENT_LAUNCH,
 )
 # Without these a kernel is still right, and only slower. If it fails to compile, they are given up in this order.
 OPTIONAL = (PREFETCH, DP4A_PRODUCTS, SCALED_PRODUCTS, VOLTA_PRODUCTS, TURING_PRODUCTS)
@@ -47,9 +55,35 @@ _REMEDIES = (UNPACKED_PRODUCTS, SMALLEST_SCALES, WGMMA_WAITS, KEPT_NEGATIONS, KE
 LOWERINGS = {lowering.name: lowering for lowering in (*_FOR_FEATURES, *_REMEDIES)}
 
 
+class Switch(NamedTuple):
+    """Optional lowerings that a real card may be faster without."""
+
+    lowerings: tuple[Lowering, ...]
+    features: frozenset[str] = frozenset()  # the arch is compiled for as if it lacked these
+
+
+TENSOR_CORES = "tensor-cores"  # a GTX 16 is an sm75 without them
+SWITCHES = {
+    "prefetch": Switch((PREFETCH,)),
+    "dp4a": Switch((DP4A_PRODUCTS,)),
+    TENSOR_CORES: Switch((TURING_PRODUCTS, VOLTA_PRODUCTS), frozenset({"mma", "ldmatrix", "int8-mma"})),
+}
+
+
+def switches_of(variant: Variant) -> list[str]:
+    """Those that would change it."""
+    applied = {each.name for each in variant.lowerings}
+    return [name for name, switch in SWITCHES.items() if any(each.name in applied for each in switch.lowerings)]
+
+
 def can_lower_ir(triton: Version, *, is_gluon: bool) -> bool:
     """An older release's IR has other forms, and a Gluon kernel chooses its own layouts and instructions."""
     return triton >= Version.parse(KNOWN_RELEASES["triton"]["supported_from"]) and not is_gluon
+
+
+def lowerings_of_arch(arch: Arch) -> list[Lowering]:
+    """Those for what it lacks, which a kernel may need on it and not on the newest cards."""
+    return [each for each in _FOR_FEATURES if each.lacks | each.has and each.serves(arch.features)]
 
 
 def lowerings_for(

@@ -50,7 +50,7 @@ class ExpandingLaunch:
         self._variant = variant
         self._meta = variant.meta
         self.plan = plan
-        self._ctas = variant.options.num_ctas
+        self._ctas = selection.options_of(variant).num_ctas
         self._maps: dict[tuple[Any, ...], list[Any]] = {}
         self._ranks = [
             (name, descriptor_rank(leaf)) for name, spec in variant.signature.items() for leaf in leaves(spec)

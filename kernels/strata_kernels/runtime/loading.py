@@ -5,9 +5,17 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from strata_kernels import _launcher
-from strata_kernels.errors import LaunchError, log_detail
+from strata_kernels.errors import HostTensorError, LaunchError, log_detail
 from strata_kernels.format.entries import Variant
-from strata_kernels.format.signature import NOT_ON_GPU, Arguments, descriptor_rank, device_of, leaves, parameter_layout
+from strata_kernels.format.signature import (
+    NOT_ON_GPU,
+    Arguments,
+    describe,
+    descriptor_rank,
+    device_of,
+    leaves,
+    parameter_layout,
+)
 from strata_kernels.runtime.kinds import kind_named
 from strata_kernels.runtime.selection import Selection
 
@@ -26,7 +34,8 @@ def check_devices(kernel: str, values: Arguments) -> None:
             device = device_of(leaf)
             if device == NOT_ON_GPU:
                 place = getattr(leaf, "device", "the host")
-                raise LaunchError(f"{kernel}: {name} has no memory on a GPU (it is on {place}). Move it to one.")
+                kind = HostTensorError if describe(leaf)[1] else LaunchError  # Triton passes an address of 0 on
+                raise kind(f"{kernel}: {name} has no memory on a GPU (it is on {place}). Move it to one.")
             if device >= 0 and first is None:
                 first = name, device
             elif device >= 0 and first and first[1] != device:
@@ -36,13 +45,14 @@ def check_devices(kernel: str, values: Arguments) -> None:
 
 
 def load_function(selection: Selection, variant: Variant) -> tuple[int, int]:
-    file, sha256 = (variant.ptx, variant.ptx_sha256) if selection.replayed else (variant.cubin, variant.sha256)
+    file, sha256 = selection.manifest.image_of(variant, replayed=selection.replayed)
     opt_in = _opt_in(selection, variant)
     key = selection.device.ordinal, sha256, opt_in
     if key not in _functions:
         image = selection.manifest.read(file, sha256)
         log_detail(__name__, "Loading %s from %s on %s", variant.label, file, selection.device)
-        _functions[key] = _launcher.load_function(key[0], image, variant.entry, opt_in, variant.options.num_ctas)
+        ctas = selection.options_of(variant).num_ctas
+        _functions[key] = _launcher.load_function(key[0], image, variant.entry, opt_in, ctas)
     return _functions[key]
 
 
@@ -55,7 +65,7 @@ def _opt_in(selection: Selection, variant: Variant) -> int:
 
 def make_plan(selection: Selection, variant: Variant) -> _launcher.LaunchPlan:
     encoded = bool(variant.descriptors)
-    options = variant.options
+    options = selection.options_of(variant)
     slots = [
         (name, code)
         for name, spec in variant.signature.items()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from strata_kernels import __version__
 from strata_kernels.errors import CacheError, install_command
-from strata_kernels.format.entries import Library, Variant
+from strata_kernels.format.entries import LaunchOptions, Library, Variant
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.runtime.discovery import Installed
 from strata_kernels.runtime.driver import Device
@@ -30,6 +30,10 @@ class Selection(NamedTuple):
     @property
     def level(self) -> str:
         return "replayed" if self.replayed else "fallback" if self.fallback else "native"
+
+    def options_of(self, variant: Variant) -> LaunchOptions:
+        """What it is launched with."""
+        return variant.options.on(self.cell.arch.features)
 
     def why_not(self, image: Variant | Library) -> str | None:
         """Why this image of the cell cannot run on the real device, or None if it can."""

@@ -16,7 +16,6 @@ from strata_build.compilers.outcomes import Outcome
 from strata_build.compilers.ptxas import stored_cubin
 from strata_build.compilers.shipping import UnfitError, compile_all, is_relocatable
 from strata_build.compilers.tools import Tools
-from strata_build.execution.processes import CompileError
 from strata_build.kinds.cuda_kernel.instances import Instance, read_answers, source_for
 from strata_build.kinds.cuda_kernel.modules import only_entry, shared_state
 from strata_build.kinds.cuda_library import workspace_of
@@ -34,6 +33,7 @@ from strata_kernels.lowering.gates import why_too_large
 from strata_kernels.lowering.interface import RefusedError
 from strata_kernels.lowering.ptx.reading import opcodes, uses_tensor_cores
 from strata_kernels.lowering.ptxas import safety_flags
+from strata_kernels.processes.children import CompileError
 from strata_kernels.runtime.kinds import CUDA_KERNEL
 from strata_matrix import Arch, Cell, Version, ptx_driver_floor
 

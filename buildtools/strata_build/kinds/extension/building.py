@@ -14,7 +14,6 @@ from strata_build.compilers.outcomes import Outcome
 from strata_build.compilers.shipping import Demands, UnfitError, compile_all, is_relocatable, shipped, undefined
 from strata_build.compilers.source_jobs import Headers
 from strata_build.compilers.tools import Tools
-from strata_build.execution.processes import CompileError
 from strata_build.kinds.cuda_library import left_out_of
 from strata_build.kinds.extension.planning import Extension, plan_extensions
 from strata_build.kinds.protocol import BuildInputs, HostJob, Plan
@@ -24,6 +23,7 @@ from strata_build.toolchains.torches import LockedTorch, python_headers
 from strata_kernels.audit.text import counted
 from strata_kernels.format.entries import Library
 from strata_kernels.format.recording import ExtensionCall
+from strata_kernels.processes.children import CompileError
 from strata_kernels.runtime.kinds import EXTENSION
 from strata_matrix import BUILD_PLATFORM, Arch, Cell, Platform
 

@@ -1,5 +1,6 @@
 """What to tell a kernel's author: why a variant is slow or cannot be built, and what would help."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,8 +10,9 @@ from strata_build.kinds.triton.requests import Request
 from strata_kernels.format.entries import show_values
 from strata_kernels.lowering.driver import Compiled, Refused, compile_variant
 from strata_kernels.lowering.images import BuiltImage
-from strata_kernels.lowering.interface import Candidate, CompileRequest, Compilers
+from strata_kernels.lowering.interface import Candidate, CompileRequest, Compilers, RefusedError
 from strata_kernels.lowering.ir.module import Module
+from strata_kernels.lowering.refusals import CompilersFor, line_at_fault, oldest_arch_for
 from strata_kernels.lowering.table import can_lower_ir
 from strata_matrix import Arch, Version
 
@@ -30,10 +32,12 @@ def _findings(image: BuiltImage, arch: Arch, triton: Version) -> Iterator[tuple[
     features = arch.features
     if not image.is_lean:
         yield "spills up to {} bytes per thread", "It may be slow. A smaller tile would help.", variant.spills
-    if "mma" in features and not variant.tensor_cores and (cause := _why_multiply_adds(image, arch, triton)):
+    is_slow = "mma" in features and not (variant.tensor_cores or variant.without)
+    if is_slow and (cause := _why_multiply_adds(image, arch, triton)):
         yield "uses multiply-adds and no tensor cores", f"It {cause}.", 0
     if image.fit.stages:
-        yield "is built with fewer stages to fit shared memory", f"It has num_stages={image.fit.stages}.", 0
+        why = "to get past a failure in Triton" if image.fit.is_for_pipeliner else "to fit shared memory"
+        yield f"is built with fewer stages {why}", f"It has num_stages={image.fit.stages}.", 0
     if image.fit.pieces > 1:
         yield "has its products staged in pieces to fit shared memory", "A smaller tile may be faster.", 0
     if "scoped-atomics" not in features and _waits_in_a_loop(image.ir.text):
@@ -73,24 +77,32 @@ def _waits_in_a_loop(ir: str) -> bool:
 
 
 def explain_refusals(
-    request: Request, tried: CompileRequest, refused: Refused, compilers: Compilers
+    request: Request, tried: CompileRequest, refused: Refused, compilers: Compilers, compilers_for: CompilersFor
 ) -> tuple[str, str]:
     """The problem, which completes a sentence that starts "it", and the start of a sentence with the remedy."""
     arch = tried.cell.arch
-    if any(error.shared is None for _, error in refused.reasons):
+    candidate, nearest = min(refused.reasons, key=lambda pair: pair[1].shared or 0)
+    hints = "" if request.optional and request.general else _hints(tried, candidate, nearest, compilers_for)
+    if nearest.shared is None:
         firsts = {error.reason: candidate.config for candidate, error in reversed(refused.reasons)}
         lines = [
             f"with ({show_values(config)}), it {reason}." if config else f"it {reason}."
             for reason, config in reversed(firsts.items())
         ]
-        return f"cannot be built for {arch}: " + "\n    ".join(lines[:3]), "Change the kernel"
-    candidate, smallest = min(refused.reasons, key=lambda pair: pair[1].shared or 0)
+        return f"cannot be built for {arch}: " + "\n    ".join(lines[:3]) + hints, "Change the kernel"
     config = show_values(candidate.config) or "the default"
-    problem = f"does not fit {arch}: even when fitted, its smallest config ({config}) {smallest.reason}."
+    problem = f"does not fit {arch}: even when fitted, its smallest config ({config}) {nearest.reason}.{hints}"
     tile = {} if request.optional and request.general else _largest_tile(request, tried, candidate, compilers)
     if tile:
         problem += f" It fits with {show_values(tile)}."
     return problem, request.way_to_shrink(arch, tile)
+
+
+def _hints(tried: CompileRequest, candidate: Candidate, refused: RefusedError, compilers_for: CompilersFor) -> str:
+    """A wheel may repeat these, so they name the kernel's file without its folder."""
+    line = os.path.basename(line_at_fault(candidate, refused))
+    oldest = oldest_arch_for(tried, candidate, compilers_for)
+    return (f" See {line}." if line else "") + (f" The oldest arch that it builds for is {oldest}." if oldest else "")
 
 
 def _largest_tile(

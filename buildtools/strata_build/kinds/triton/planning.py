@@ -12,10 +12,11 @@ from strata_build.kinds.triton.declared import declared_kernels, plan_declared
 from strata_build.kinds.triton.recorded import launches_for, plan_recorded, recorded_kernels
 from strata_build.kinds.triton.requests import Request
 from strata_build.project.model import MAX_VARIANTS
-from strata_build.project.tuning import Winner, read_winners
+from strata_build.project.tuning import read_winners
 from strata_kernels.audit.text import counted
 from strata_kernels.format.entries import tuning_id
 from strata_kernels.format.signature import canonical
+from strata_kernels.format.tuning import Winner
 from strata_matrix import KNOWN_RELEASES, Arch, Version
 
 
@@ -76,6 +77,10 @@ def _tuned_first(request: Request, best: dict[str, Winner]) -> Request:
     if name not in best:
         return request
     config = canonical(best[name].config)
-    tuned = [replace(each, tuned_for=(name,)) for each in request.candidates if canonical(each.config) == config]
+    tuned = [
+        replace(each, tuned_for=(name,), without=best[name].without)
+        for each in request.candidates
+        if canonical(each.config) == config
+    ]
     others = [each for each in request.candidates if canonical(each.config) != config]
     return replace(request, candidates=(*tuned, *others))

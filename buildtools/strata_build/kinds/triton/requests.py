@@ -14,6 +14,7 @@ class PlannedConfig:
     kernel: Described  # and so may the functions passed as constants
     tuned_for: tuple[str, ...] = ()
     override: dict[str, int] = field(default_factory=dict)  # what it is built with in place of the caller's values
+    without: str = ""
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from strata_kernels.format.manifest import Manifest
-
 Result = Literal["identical", "close", "differs", "missed", "left out", "skipped", "failed"]
 _FAILURES = ("differs", "missed", "failed")
 
@@ -19,6 +17,7 @@ class RunFinding:
     reference: str | None = None  # the arch that plain Triton compiled for
     difference: float = 0.0  # the largest in a float output, as a fraction of that output's largest magnitude
     allowed: float = 0.0  # in the same terms, besides one step of the output's own type
+    products: str | None = None  # what its matrix products run on, where that is known
 
     @property
     def compared(self) -> bool:
@@ -38,14 +37,12 @@ class CellVerdict:
 
     @classmethod
     def of(
-        cls, manifest: Manifest, findings: Sequence[RunFinding], uncompared: dict[str, int], *, replayed: bool
+        cls, held: set[str], findings: Sequence[RunFinding], uncompared: dict[str, int], *, replayed: bool
     ) -> "CellVerdict":
         levels = {
             each.kernel: "replayed" if replayed else "native" for each in findings if each.kernel and each.compared
         }
         levels |= {each.kernel: "failed" for each in findings if each.kernel and each.is_failure}
-        held = {each.kernel for each in manifest.variants()}
-        held |= {each.name for each in manifest.libraries() if not each.left_out}
         return cls(list(findings), dict(sorted(levels.items())), sorted(held - levels.keys()), uncompared)
 
     @property

@@ -1,4 +1,4 @@
-"""Runs a workload with one cell's wheel, and gathers how its launches compared with plain Triton's."""
+"""Runs a workload with one cell's wheel or with live compiles, and gathers how it compared with plain Triton."""
 
 import json
 import tempfile
@@ -9,41 +9,63 @@ from strata_build.workloads.running import run_workload
 from strata_build.workloads.verifying.budget import Tally
 from strata_build.workloads.verifying.findings import CellVerdict, RunFinding
 from strata_kernels.format.manifest import Manifest
+from strata_matrix import Arch
 
 
 def verify_cell(
     command: Sequence[str], manifest: Manifest, *, replayed: bool, seconds: float, import_paths: Sequence[Path] = ()
 ) -> CellVerdict:
     """`import_paths` are where a kernel's source is, if the workload launches it by name and never imports it."""
+    return _verify(command, manifest, manifest.cell.arch if replayed else None, seconds, import_paths)
+
+
+def verify_live(command: Sequence[str], replayed: Arch | None, seconds: float) -> CellVerdict:
+    return _verify(command, None, replayed, seconds, ())
+
+
+def _verify(
+    command: Sequence[str],
+    manifest: Manifest | None,
+    replayed: Arch | None,
+    seconds: float,
+    import_paths: Sequence[Path],
+) -> CellVerdict:
     with tempfile.TemporaryDirectory(prefix="strata-") as name:
         work = Path(name)
         file = work / "findings.jsonl"
         file.touch()
         paths = [str(path.absolute()) for path in import_paths]
-        arguments = {"cell_folder": manifest.folder, "findings": str(file), "import_paths": paths, "seconds": seconds}
+        folder = manifest.folder if manifest else None
+        arguments = {"cell_folder": folder, "findings": str(file), "import_paths": paths, "seconds": seconds}
         # With a cache of its own, no reference is one that an earlier run compiled with other answers.
         env = {"TRITON_CACHE_DIR": str(work / "triton"), "TRITON_INTERPRET": "0", "TRITON_STORE_BINARY_ONLY": "0"}
-        env |= {"STRATA_KERNELS_AS": manifest.cell.arch.name} if replayed else {}
+        env |= {"STRATA_KERNELS_AS": replayed.name} if replayed else {}
         status = run_workload(command, work, f"{__package__}.verifier", arguments, env)
         findings = [RunFinding(**json.loads(line)) for line in file.read_bytes().splitlines()]
-        counts = {kernel.name: Tally(work).of(kernel.name) for kernel in manifest.kernels()}
+        held = _held_by(manifest) if manifest else {each.kernel for each in findings if each.kernel}
+        uncompared = {name: count for name in sorted(held) if (count := Tally(work).of(name))}
     if failure := _why_run_failed(status, manifest, findings):
         findings.append(RunFinding("failed", failure))
-    uncompared = {name: count for name, count in counts.items() if count}
-    return CellVerdict.of(manifest, findings, uncompared, replayed=replayed)
+    return CellVerdict.of(held, findings, uncompared, replayed=bool(replayed))
 
 
-def _why_run_failed(status: int, manifest: Manifest, findings: list[RunFinding]) -> str | None:
+def _held_by(manifest: Manifest) -> set[str]:
+    return {each.kernel for each in manifest.variants()} | {
+        each.name for each in manifest.libraries() if not each.left_out
+    }
+
+
+def _why_run_failed(status: int, manifest: Manifest | None, findings: list[RunFinding]) -> str | None:
     if status:
         return f"The workload ended with status {status}."
-    if manifest.extensions and not manifest.variants():
+    if manifest and manifest.extensions and not manifest.variants():
         return (
             "Only Triton kernels can be compared, and this wheel has none. To check its extensions, install it and run "
             f"the project's own tests with STRATA_KERNELS_ACTIVATE={manifest.project} and STRATA_KERNELS_ON_MISS=error."
         )
     if not any(finding.compared for finding in findings):
         return (
-            "No launch was compared. The workload must launch the wheel's Triton kernels on the GPU, run on Python "
+            "No launch was compared. The workload must launch its Triton kernels on the GPU, run on Python "
             "3.11 or later without -I, -E or -S, and pass PYTHONPATH on to its child processes."
         )
     return None

@@ -1,4 +1,4 @@
-"""The verifier, inside each process of a workload. It stands between each launch and the wheel's image."""
+"""The verifier, inside each process of a workload. It stands between each launch and its image."""
 
 import functools
 import re
@@ -15,7 +15,7 @@ from strata_build.workloads.memory import tensor_of
 from strata_build.workloads.verifying.budget import Budget, Tally
 from strata_build.workloads.verifying.findings import RunFinding
 from strata_build.workloads.verifying.tolerance import tolerance_for
-from strata_kernels import StrataError, UnsupportedError
+from strata_kernels import Cache, StrataError, UnsupportedError
 from strata_kernels.format.entries import Variant
 from strata_kernels.format.signature import Arguments, leaves
 from strata_kernels.interop.triton.front_end import TYPED_BY_CALLER
@@ -23,6 +23,8 @@ from strata_kernels.interop.triton.launches import unwrap
 from strata_kernels.interop.triton.plain_kernel import NoReferenceError, PlainKernel
 from strata_kernels.interop.triton.settings import default_options
 from strata_kernels.interop.triton.values import decode_constant, resolve
+from strata_kernels.live import images
+from strata_kernels.runtime.discovery import Installed, installed_projects
 from strata_kernels.runtime.kinds import kind_named
 from strata_kernels.runtime.launchers import Launcher, as_function
 from strata_kernels.runtime.selection import Selection
@@ -33,9 +35,17 @@ if TYPE_CHECKING:
     from strata_build.workloads.verifying.comparison import Comparison
 
 
-def install(cell_folder: str, findings: str, import_paths: list[str], seconds: float) -> None:
+def install(cell_folder: str | None, findings: str, import_paths: list[str], seconds: float) -> None:
+    """With no cell, it is live compiles that are verified."""
+    verifier = Verifier(findings, import_paths, seconds)
+    if cell_folder is None:
+        for project in installed_projects():
+            strata_kernels.provide(Cache(project, installed=Installed(project, (), {}, None)))
+        images.observers.append(verifier)
+        strata_kernels.activate()
+        return
     cache = cache_of(cell_folder)
-    cache.observer = Verifier(findings, import_paths, seconds)
+    cache.observer = verifier
     strata_kernels.provide(cache)
     strata_kernels.activate(cache.installed.project, on_miss="compile")
 
@@ -76,7 +86,9 @@ class _CheckedLaunch:
         self._variant = variant
         self._function = function
         self._from_wheel = as_function(launcher, variant)
-        self._about = RunFinding("skipped", kernel=variant.kernel, variant=variant.label)
+        self._about = RunFinding(
+            "skipped", kernel=variant.kernel, variant=variant.label, products=_products(selection, variant)
+        )
 
     def __call__(self, grid: Any, bound: Arguments) -> None:
         # Restoring memory would undo what another thread's launch wrote meanwhile.
@@ -119,7 +131,8 @@ class _CheckedLaunch:
             )
             return False
         about = replace(self._about, reference=f"sm{reference.arch}")
-        tolerance = tolerance_for(self._variant, self._ptx, reference, replayed=self._selection.replayed)
+        loaded = self._selection.manifest.image_of(self._variant, replayed=self._selection.replayed)[0]
+        tolerance = tolerance_for(self._variant, self._ptx, reference, replayed=loaded == self._variant.ptx)
         from_wheel = functools.partial(self._finish, "the wheel's image", lambda: self._from_wheel(grid, bound))
         through_triton = functools.partial(self._finish, "plain Triton's code", lambda: plain.launch(grid, values))
         self._synchronize()  # other streams may still be writing
@@ -183,6 +196,12 @@ class _CheckedLaunch:
         built = self._variant.constants | self._variant.config
         values = {name: bound[name] for name in self._variant.signature}
         return {name: decode_constant(value) for name, value in built.items()} | values
+
+
+def _products(selection: Selection, variant: Variant) -> str | None:
+    if variant.tensor_cores:
+        return "tensor cores"
+    return "multiply-adds" if "tt.dot" in selection.manifest.stages().get("ttir", "") else None
 
 
 def _judge(about: RunFinding, comparison: "Comparison", *, expects_repeats: bool) -> RunFinding:

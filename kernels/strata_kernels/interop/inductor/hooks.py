@@ -3,18 +3,20 @@
 A recording and the program that it later serves get the same ones, so that both make the same kernels and cache keys.
 """
 
+import contextlib
 import functools
 import hashlib
 import importlib
 import json
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from strata_kernels.interop.card_figures import torch_properties
 from strata_kernels.interop.device_queries import real_device
 from strata_kernels.interop.patches import Patches, check_release
+from strata_kernels.interop.triton.compiles import own_compiler
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.driver import Device
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from strata_kernels.interop.inductor.keys import GraphKeys
 
 _ROOT = "torch._inductor"
+_UNFINISHED = "_strata_unfinished"  # on a kernel: what finishes its compile
 
 
 def torch_release() -> str:
@@ -40,6 +43,15 @@ def keep_our_driver(patches: Patches) -> None:
     )
 
 
+@contextlib.contextmanager
+def for_real_gpu(autotuner: Any) -> Iterator[None]:
+    """Within the block, a generated kernel is compiled for the GPU that is there, whichever card it was made for."""
+    number = driver.device(autotuner.device_props.index or 0).number
+    autotuner.device_props = autotuner.device_props._replace(cc=number, major=number // 10)
+    with real_device():
+        yield
+
+
 def _choose_attention_as(card: Device, patches: Patches) -> None:
     from strata_kernels.interop.fake_gpu.attention import choose_attention_as
 
@@ -47,8 +59,13 @@ def _choose_attention_as(card: Device, patches: Patches) -> None:
         choose_attention_as(card, patches)
 
 
+def _apply(steps: Mapping[str, Callable[[Any, Patches], None]], patches: Patches) -> None:
+    for name, step in steps.items():
+        patches.after_import(name, lambda module, step=step: step(module, patches))  # type: ignore[misc]
+
+
 class InductorHooks:
-    """Stands between Inductor and its compiler and caches once it is installed. This one changes little."""
+    """Stands between Inductor and its compiler and caches once it takes them. This one changes little."""
 
     reads_own_cache = True  # whether torch's cache on this machine may spare Inductor a graph
 
@@ -56,9 +73,9 @@ class InductorHooks:
         """What Inductor generates code for."""
         raise NotImplementedError
 
-    def precompile(self, autotuner: Any, compile_as_usual: Callable[[], None]) -> None:
-        """Leaves a generated kernel ready to launch."""
-        compile_as_usual()
+    def precompile(self, autotuner: Any, compile_as_usual: Callable[[], None]) -> Callable[[], None] | None:
+        """Leaves a generated kernel ready to launch, or gives what will, once the graph's others are started too."""
+        return compile_as_usual
 
     def graphs(self, key: str) -> Iterable[bytes]:
         """Cache entries that come before those of torch's own cache."""
@@ -76,33 +93,55 @@ class InductorHooks:
 
         return GraphKeys(self.saw_graph, self.saw_unproved)
 
-    def install(self, patches: Patches, replayed: Device | None = None) -> None:
+    def take_kernels(self, patches: Patches) -> None:
+        steps = {
+            f"{_ROOT}.config": self._unbundle,
+            f"{_ROOT}.runtime.triton_heuristics": self._patch_kernels,
+            f"{_ROOT}.async_compile": self._keep_compiles_here,
+            # bf16 is lowered.
+            f"{_ROOT}.compile_fx": lambda module, patches: patches.set(
+                module, "_check_triton_bf16_support", lambda graph: None
+            ),
+            "torch._dynamo.device_interface": self._allow_pascal,
+        }
+        _apply(steps, patches)
+
+    def take_graphs(self, patches: Patches, replayed: Device | None = None) -> None:
         """`replayed` is the card that a real GPU of another arch stands in for."""
         if replayed:
             patches.after_import(f"{_ROOT}.compile_fx", lambda _: _choose_attention_as(replayed, patches))
-        steps: dict[str, Callable[[Any, Patches], None]] = {
+        steps = {
             f"{_ROOT}.config": self._patch_config,
             f"{_ROOT}.runtime.hints": self._pin_card,
-            f"{_ROOT}.runtime.triton_heuristics": self._patch_kernels,
             f"{_ROOT}.codecache": self._patch_caches,
-            f"{_ROOT}.compile_fx": self._patch_compiler,
+            f"{_ROOT}.compile_fx": lambda module, patches: self._keys.patch_compiler(module, patches),
             "torch._functorch._aot_autograd.autograd_cache": self._patch_traces,
-            # Its workers would compile out of our sight.
-            f"{_ROOT}.async_compile": lambda module, patches: patches.set(module, "get_compile_threads", lambda: 1),
-            "torch._dynamo.device_interface": self._allow_pascal,
         }
-        for name, step in steps.items():
-            patches.after_import(name, lambda module, step=step: step(module, patches))  # type: ignore[misc]
+        _apply(steps, patches)
+
+    def _unbundle(self, config: Any, patches: Patches) -> None:
+        """A bundle would put this machine's cubins into the cache's entries, and launch them out of our sight."""
+        check_release(sys.modules["torch"])
+        patches.set(config._config["bundle_triton_into_fx_graph_cache"], "default", False)
 
     def _patch_config(self, config: Any, patches: Patches) -> None:
-        torch = sys.modules["torch"]
-        check_release(torch)
-        # Padding is chosen by a benchmark, and a bundle would put this machine's cubins into the cache's entries.
-        for name in ("shape_padding", "bundle_triton_into_fx_graph_cache"):
-            patches.set(config._config[name], "default", False)
+        patches.set(config._config["shape_padding"], "default", False)  # a benchmark would choose it
         # No entry that we keep has C++ in it, and a server may have another $CXX than the recording had.
         config._cache_config_ignore_prefix.append("cpp.cxx")
         patches.on_undo(lambda: config._cache_config_ignore_prefix.remove("cpp.cxx"))
+
+    def _keep_compiles_here(self, module: Any, patches: Patches) -> None:
+        """Its workers would compile out of our sight."""
+
+        def wait(original: Any, compiler: Any, scope: dict[str, Any]) -> None:
+            kind = sys.modules[f"{_ROOT}.runtime.triton_heuristics"].CachingAutotuner
+            for kernel in [each for each in scope.values() if isinstance(each, kind) and _UNFINISHED in vars(each)]:
+                kernel.precompile()
+            original(compiler, scope)
+
+        patches.set(module.AsyncCompile, "use_process_pool", classmethod(lambda _: False))
+        patches.set(module.AsyncCompile, "warm_pool", classmethod(lambda _: None))
+        patches.wrap(module.AsyncCompile, "wait", wait)
 
     def _pin_card(self, hints: Any, patches: Patches) -> None:
         kind = hints.DeviceProperties
@@ -119,17 +158,17 @@ class InductorHooks:
 
     def _patch_kernels(self, heuristics: Any, patches: Patches) -> None:
         def precompile(original: Any, autotuner: Any, *args: Any, **kwargs: Any) -> None:
-            def as_usual() -> None:
-                number = driver.device(autotuner.device_props.index or 0).number
-                autotuner.device_props = autotuner.device_props._replace(cc=number, major=number // 10)
-                with real_device():
-                    original(autotuner, *args, **kwargs)
-
+            as_usual = functools.partial(original, autotuner, *args, **kwargs)
             # A C++ wrapper launches its cubins by itself.
             if autotuner.device_props.type != "cuda" or autotuner.inductor_meta.get("store_cubin"):
-                original(autotuner, *args, **kwargs)
+                with own_compiler():
+                    as_usual()
             elif not autotuner.launchers:
-                self.precompile(autotuner, as_usual)
+                finish = vars(autotuner).pop(_UNFINISHED, None) or self.precompile(autotuner, as_usual)
+                if finish and "static_triton_bundle_key" in kwargs:  # a graph's module is loading, and ends with `wait`
+                    setattr(autotuner, _UNFINISHED, finish)
+                elif finish:
+                    finish()
 
         if hasattr(heuristics.CachingAutotuner, "_create_compile_options"):  # from torch 2.10
             patches.wrap(heuristics.CachingAutotuner, "precompile", precompile)
@@ -164,10 +203,6 @@ class InductorHooks:
             self._keys.patch_cache(codecache, patches)
             own_candidates = guarded.iterate_over_candidates.__func__
             patches.set(guarded, "iterate_over_candidates", classmethod(candidates))
-
-    def _patch_compiler(self, compile_fx: Any, patches: Patches) -> None:
-        patches.set(compile_fx, "_check_triton_bf16_support", lambda graph: None)  # a build lowers bf16
-        self._keys.patch_compiler(compile_fx, patches)
 
     def _allow_pascal(self, interfaces: Any, patches: Patches) -> None:
         """`has_triton` is imported by name everywhere, and remembers its first answer."""

@@ -24,9 +24,8 @@ from strata_kernels.format.signature import (
 from strata_kernels.interop.inductor.hooks import torch_release
 from strata_kernels.interop.triton.front_end import TYPED_BY_CALLER
 from strata_kernels.interop.triton.settings import current_settings, goes_without_saying, split_settings
+from strata_kernels.interop.triton.specialising import DIVISIBLE
 from strata_kernels.interop.triton.values import stand_in
-
-_DIVISIBLE = [["tt.divisibility", 16]]
 
 
 class Specialised(NamedTuple):
@@ -46,6 +45,16 @@ def specialise(autotuner: Any) -> list[Specialised]:
     """Raises NotAValueError for a kernel that a wheel cannot hold."""
     setattr(autotuner.fn, TYPED_BY_CALLER, True)
     return [_specialise(autotuner, config) for config in autotuner.configs]
+
+
+def compile_arguments(autotuner: Any, config: Any) -> tuple[Any, dict[str, Any]]:
+    """The source and the options that Inductor will hand to `triton.compile`."""
+    setattr(autotuner.fn, TYPED_BY_CALLER, True)
+    meta = autotuner._create_compile_meta(config)
+    source = sys.modules["triton.compiler"].ASTSource(
+        autotuner.fn, meta["signature"], meta["constants"], meta["configs"][0]
+    )
+    return source, autotuner._create_compile_options(config, meta)
 
 
 def _specialise(autotuner: Any, config: Any) -> Specialised:
@@ -79,7 +88,7 @@ def _spec(name: str, kind: Any, hints: Any) -> ArgType:
     if kind.startswith("tensordesc<") and kind.endswith("]>"):
         return ArgType(kind.replace(" ", ""))
     is_known = kind in INTEGERS | FLOATS or kind in {f"*{element}" for element in ELEMENTS.values()}
-    if not is_known or (hints and hints != _DIVISIBLE):
+    if not is_known or (hints and hints != DIVISIBLE):
         described = f"{kind} with {hints}" if hints else kind
         raise NotAValueError(f"{name} is a {described}, which a wheel has no type for")
     return ArgType.of(kind, "16" if hints else "")

@@ -6,19 +6,17 @@ from typing import Any
 from strata_kernels.format.entries import APART, OPTIONS, same
 from strata_kernels.format.recording import Launch, RecordedConfig
 from strata_kernels.format.signature import (
-    ArgType,
     Arguments,
+    Constants,
     NotAValueError,
-    Spec,
     canonical,
     encode_constant,
     passed_objects,
-    spec_of,
-    without_hints,
 )
 from strata_kernels.interop.triton.autotuners import look_at_config, pruned_configs, tuning_key
 from strata_kernels.interop.triton.recipes import describe_recipes
 from strata_kernels.interop.triton.settings import current_settings, goes_without_saying, split_settings
+from strata_kernels.interop.triton.specialising import spec_for
 
 
 def describe_launch(kernel: Any, bound: Arguments) -> Launch:
@@ -40,7 +38,7 @@ def describe_launch(kernel: Any, bound: Arguments) -> Launch:
             elif params[name].is_constexpr:
                 constants[name] = encode_constant(bound[name])
             else:
-                signature[name] = _spec_for(params[name], bound[name])
+                signature[name] = spec_for(params[name], bound[name])
         except NotAValueError as error:
             raise NotAValueError(f"{name} is {error}") from None
     for name in filter(params.__contains__, resolved):
@@ -72,16 +70,9 @@ def describe_autotuned(tuner: Any, args: tuple[Any, ...], kwargs: Arguments) -> 
     )
 
 
-def _spec_for(param: Any, value: Any) -> Spec:
-    """As Triton specialises: by the value, within what the annotation and the decorator allow."""
-    spec = spec_of(value)
-    is_aligned = isinstance(spec, ArgType) and spec.hint == "16"
-    if param.do_not_specialize or (is_aligned and getattr(param, "do_not_specialize_on_alignment", False)):
-        spec = without_hints(spec)
-        is_aligned = False
-    annotated = ArgType(getattr(param, "annotation_type", "") or "")
-    if not annotated or annotated.is_pointer or not isinstance(value, int | float):
-        return spec
-    # An annotated integer is never folded to 1.
-    is_integer = annotated[0] in "iu" and annotated != "u1"
-    return ArgType.of(annotated.base, "16" if is_integer and is_aligned else "")
+def describe_config(launch: Launch, tuner: Any, config: Any, args: tuple[Any, ...], kwargs: Arguments) -> Constants:
+    """One of the autotuner's configs, as `launch` lists it."""
+    alone = look_at_config(tuner, config, args, kwargs, describe_launch)
+    return {name: value for name, value in alone.constants.items() if name not in launch.constants} | alone.configs[
+        0
+    ].values

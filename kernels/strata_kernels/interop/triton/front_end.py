@@ -12,8 +12,8 @@ import re
 import sys
 import threading
 import types
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from strata_kernels.format.entries import OPTIONS, LaunchOptions, same
 from strata_kernels.format.kernel_ir import KernelIr
@@ -39,21 +39,60 @@ TYPED_BY_CALLER = "_strata_typed_by_caller"  # set on a kernel whose signature o
 _lock = threading.RLock()
 
 
+class PatchedRunError(RuntimeError):
+    """Something has put a launch path of its own in place of Triton's."""
+
+
 class _BoundError(Exception):
     """Carries what Triton was about to compile out of its launch path."""
 
 
-def run_front_end(
+class Source(NamedTuple):
+    """What Triton's compiler is handed."""
+
+    tritons: Any  # its own ASTSource
+    target: Any
+    resolved: Arguments  # all of its options
+    signature: Signature
+    options: LaunchOptions
+
+    def make_ir(self) -> KernelIr:
+        """Raises Triton's own errors."""
+        text = self.print(lambda module: getattr(module, "str_nodebug", lambda: _without_locations(str(module)))())
+        digest = hashlib.sha256(_number_helpers(text, noinline=True).encode()).hexdigest()
+        is_gluon = getattr(self.tritons.fn, "is_gluon", bool)()
+        return KernelIr(_number_helpers(text, noinline=False), digest, is_gluon, self.signature, self.options)
+
+    def print(self, as_text: Callable[[Any], str]) -> str:
+        """Runs the front end, and gives its module to `as_text`."""
+        from triton._C.libtriton import ir
+        from triton.compiler.compiler import make_backend
+
+        with _lock, _any_function_hashes():
+            backend = make_backend(self.target)
+            # Triton refuses this type, and clusters, for the archs that lack them. Both are lowered for those.
+            parsed = backend.parse_options(self.resolved | {"num_ctas": 1})
+            types = tuple(sorted({*parsed.supported_fp8_dtypes, "fp8e4nv"}))
+            vars(parsed).update(supported_fp8_dtypes=types, num_ctas=self.options.num_ctas)
+            context = ir.context()
+            ir.load_dialects(context)
+            backend.load_dialects(context)
+            # Releases before 3.5 take fewer of these.
+            getter = backend.get_codegen_implementation
+            codegen = getter(parsed) if getter.__code__.co_argcount > 1 else getter()
+            arguments = self.target, parsed, codegen, backend.get_module_map(), context
+            make_ir = self.tritons.make_ir
+            return as_text(make_ir(*arguments[-(make_ir.__code__.co_argcount - 1) :]))
+
+
+def bind_source(
     kernel: Any,
     signature: Signature,
-    constants: Constants,
+    constants: Arguments,
     options: LaunchOptions,
     real: Arguments | None = None,
-) -> KernelIr:
+) -> Source:
     """For the GPU that device queries answer as. Raises Triton's own errors. `real` are a launch's own arguments."""
-    from triton._C.libtriton import ir
-    from triton.compiler.compiler import make_backend
-
     is_gluon = getattr(kernel, "is_gluon", bool)()
     given = real or {}
     values = {name: stand_in(spec, given.get(name, MISSING), is_gluon=is_gluon) for name, spec in signature.items()}
@@ -63,23 +102,8 @@ def run_front_end(
         for param in kernel.params:
             param.annotation_type = ""
     with _lock, _any_function_hashes():
-        source, target, resolved = _bind(kernel, values | constants, options._asdict())
-        typed = _settle_types(kernel, source, signature)
-        backend = make_backend(target)
-        # Triton refuses this type for the archs that lack it. A build lowers it for them.
-        resolved["supported_fp8_dtypes"] = tuple(sorted({*resolved["supported_fp8_dtypes"], "fp8e4nv"}))
-        parsed = backend.parse_options(resolved)
-        context = ir.context()
-        ir.load_dialects(context)
-        backend.load_dialects(context)
-        # Releases before 3.5 take fewer of these.
-        getter = backend.get_codegen_implementation
-        codegen = getter(parsed) if getter.__code__.co_argcount > 1 else getter()
-        arguments = target, parsed, codegen, backend.get_module_map(), context
-        module = source.make_ir(*arguments[-(source.make_ir.__code__.co_argcount - 1) :])
-        text = module.str_nodebug() if hasattr(module, "str_nodebug") else _without_locations(str(module))
-    digest = hashlib.sha256(_number_helpers(text, noinline=True).encode()).hexdigest()
-    return KernelIr(_number_helpers(text, noinline=False), digest, is_gluon, typed, options)
+        source, target, resolved = _bind(kernel, values | constants, options._asdict() | {"num_ctas": 1})
+    return Source(source, target, resolved, _settle_types(kernel, source, signature), options)
 
 
 def import_what_it_needs() -> None:
@@ -140,7 +164,7 @@ def _bind(kernel: Any, values: Arguments, options: Constants) -> tuple[Any, Any,
         source, target, resolved = bound.args
         source.fn = kernel
         return source, target, resolved | shadowed
-    raise RuntimeError("Triton's launch path ended without compiling. Something else has patched JITFunction.run")
+    raise PatchedRunError("Triton's launch path ended without compiling. Something else has patched JITFunction.run")
 
 
 def _settle_types(kernel: Any, source: Any, signature: Signature) -> Signature:

@@ -8,42 +8,65 @@ from collections.abc import Callable
 from typing import Any
 
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDAOptions
 from triton.compiler import ASTSource
+from triton.compiler.compiler import AsmDict
 
 from strata_kernels import _launcher
 from strata_kernels.errors import LaunchError
 from strata_kernels.format.entries import Variant, show
-from strata_kernels.format.signature import MISSING, Arguments, Spec, accepts, without_hints
+from strata_kernels.format.manifest import Manifest
+from strata_kernels.format.signature import MISSING, Arguments, Spec, accepts, spec_of, without_hints
 from strata_kernels.runtime.driver import current_stream
 from strata_kernels.runtime.launchers import Launcher, LaunchFunction, as_function
 from strata_kernels.runtime.loading import check_devices, load_function
 from strata_kernels.runtime.selection import Selection
+from strata_matrix import Arch
 
 
-def details(kernel: Any, selection: Selection, variant: Variant, launcher: Launcher) -> dict[str, Any]:
-    fields = variant.options._asdict() | {"name": variant.entry, "hash": variant.sha256, "warp_size": 32}
+def details(handle: Any, wanted: str) -> dict[str, Any]:
+    """The wanted attribute, if a handle has it, and those that come with it at no cost."""
+    kernel, manifest, variant = handle._built
+    if wanted == "asm":
+        return {"asm": _stages(manifest, variant)}
+    if wanted == "kernel":
+        return {"kernel": handle.asm["cubin"]}
+    if wanted in ("function", "_run"):
+        selection, launcher = handle._loaded
+        return {
+            "function": load_function(selection, variant)[1],
+            "_run": _runner(handle._parameters, selection, variant, launcher),
+        }
+    if wanted == "src":
+        types = dict.fromkeys(kernel.arg_names, "constexpr")
+        types |= {name: without_hints(spec) for name, spec in variant.signature.items()}
+        return {
+            "src": ASTSource(
+                kernel, types, {name: variant.meta[name] for name in types if name not in variant.signature}
+            )
+        }
+    return {} if "name" in vars(handle) else _figures(manifest.cell.arch, variant)
+
+
+def _figures(arch: Arch, variant: Variant) -> dict[str, Any]:
+    fields = {name: field.default for name, field in CUDAOptions.__dataclass_fields__.items()}
+    fields |= variant.options.on(arch.features)._asdict()
+    fields |= {"name": variant.entry, "hash": variant.sha256, "tensordesc_meta": variant.descriptors}
     fields |= {"num_warps": variant.threads // 32, "shared": variant.shared, "tmem_size": variant.tensor_memory}
     fields |= {"global_scratch_size": variant.scratch[0], "global_scratch_align": variant.scratch[1]}
-    fields |= {"target": GPUTarget("cuda", selection.cell.arch.number, 32)}
-    types = dict.fromkeys(kernel.arg_names, "constexpr") | {
-        name: without_hints(spec) for name, spec in variant.signature.items()
-    }
-    constants = {name: variant.meta[name] for name in types if name not in variant.signature}
+    fields |= {"profile_scratch_size": 0, "profile_scratch_align": 1}
+    fields |= {"target": GPUTarget("cuda", arch.number, 32), "arch": arch.name}
     # Registers go to a thread in eights, and to a block in fours of warps.
     warps_that_fit = 65536 // (32 * max(8, -(-variant.registers // 8) * 8)) // 4 * 4
     return {
         "name": variant.entry,
         "hash": variant.sha256,
-        "src": ASTSource(kernel, types, constants),
         "metadata": _metadata_class(tuple(fields))(**fields),
         "packed_metadata": (fields["num_warps"], fields["num_ctas"], variant.shared),
         "metadata_group": {},
-        "asm": _Stages(selection, variant),
-        "function": load_function(selection, variant)[1],
         "n_regs": variant.registers,
         "n_spills": variant.spills // 4,
         "n_max_threads": min(1024, 32 * warps_that_fit),
-        "_run": _runner(kernel, selection, variant, launcher),
     }
 
 
@@ -52,22 +75,20 @@ def _metadata_class(fields: tuple[str, ...]) -> Any:
     return collections.namedtuple("KernelMetadata", fields)
 
 
-class _Stages(dict[str, Any]):
-    def __init__(self, selection: Selection, variant: Variant) -> None:
-        self._read = selection.manifest.read
-        self._variant = variant
-
+class _Stages(AsmDict):  # type: ignore[misc]
     def __missing__(self, stage: str) -> Any:
-        if stage == "cubin":
-            return self._read(self._variant.cubin, self._variant.sha256)
-        if stage == "ptx":
-            return self._read(self._variant.ptx, self._variant.ptx_sha256).decode()
-        raise KeyError(f"{stage}: a wheel holds only a kernel's ptx and cubin")
+        if stage != "sass":
+            raise KeyError(f"{stage}: this handle has only {', '.join(self)} and sass. A wheel holds no IR")
+        return super().__missing__(stage)
 
 
-def _runner(kernel: Any, selection: Selection, variant: Variant, launcher: Launcher) -> Callable[..., None]:
+def _stages(manifest: Manifest, variant: Variant) -> dict[str, Any]:
+    ptx = manifest.read(variant.ptx, variant.ptx_sha256).decode()
+    return _Stages(manifest.stages(), ptx=ptx, cubin=manifest.read(variant.cubin, variant.sha256))
+
+
+def _runner(names: tuple[str, ...], selection: Selection, variant: Variant, launcher: Launcher) -> Callable[..., None]:
     """Triton's launcher takes anything on trust. This one refuses what breaks an assumption of the image."""
-    names = tuple(kernel.arg_names)
     ordinal = selection.device.ordinal
 
     def check(bound: Arguments, device: int) -> Launcher:
@@ -108,6 +129,10 @@ def _runner(kernel: Any, selection: Selection, variant: Variant, launcher: Launc
 def _may_pass(spec: Spec, value: Any) -> bool:
     if spec == "none" or (isinstance(spec, dict) and "const" in spec):
         return True  # it is folded into the image, and torch.compile passes a placeholder
+    if isinstance(spec, list):
+        return isinstance(value, tuple) and len(value) == len(spec) and all(map(_may_pass, spec, value))
+    if isinstance(spec, str) and spec.block and hasattr(value, "layout"):
+        return bool(spec_of(value)["descriptor"] == spec)  # type: ignore[call-overload, index]
     if not (isinstance(spec, str) and spec.is_pointer):
         return accepts(spec, value)
     address = value.data_ptr() if hasattr(value, "data_ptr") else 0 if value is None else value
@@ -124,7 +149,8 @@ def _on_stream(stream: int, ordinal: int) -> contextlib.AbstractContextManager[A
 
 def launch_by_name(handle: Any, enter: Any, leave: Any) -> LaunchFunction:
     """`enter` and `leave` are Triton's launch hooks, or None."""
-    kernel, selection, variant, launcher = handle._served
+    kernel, _, variant = handle._built
+    selection, launcher = handle._loaded
     launch_image = as_function(launcher, variant)
 
     def launch(grid: Any, bound: Arguments) -> Any:

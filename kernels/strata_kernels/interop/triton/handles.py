@@ -40,14 +40,20 @@ class Handle(CompiledKernel):  # type: ignore[misc]
     module = None  # a later Triton would unload it with the handle
 
     def __init__(self, kernel: Any, selection: Selection, variant: Variant, launcher: "Launcher") -> None:
-        self._served = kernel, selection, variant, launcher
+        self._built = kernel, selection.manifest, variant
+        self._loaded = selection, launcher
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("__") and "_served" in vars(self) and "name" not in vars(self):
+        if not name.startswith("__") and "_built" in vars(self):
             from strata_kernels.interop.triton.handle_details import details
 
-            self.__dict__.update(details(*self._served))
+            self.__dict__.update(details(self, name))
         return object.__getattribute__(self, name)
+
+    @property
+    def _parameters(self) -> tuple[str, ...]:
+        """Those that a launch of the handle gives."""
+        return tuple(self._built[0].arg_names)
 
     def _init_handles(self) -> None:
         """The image is loaded already."""
@@ -61,7 +67,7 @@ class Handle(CompiledKernel):  # type: ignore[misc]
 
     def as_target(self) -> Any:
         """What a dispatcher resolves a launch to: it calls the hooks that are set now, and returns this handle."""
-        launcher = self._served[3]
+        launcher = self._loaded[1]
         if callable(launcher) or any(launch_hooks()):
             from strata_kernels.interop.triton.handle_details import launch_by_name
 

@@ -1,6 +1,8 @@
 """The one owner of `run` and `[grid]` of JITFunction and Autotuner, through which every Triton launch passes."""
 
+import collections
 import contextlib
+import copy
 import gc
 import inspect
 import sys
@@ -71,8 +73,19 @@ def run_config(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: Arguments
     return tuner.fn.run(*args, **kwargs, **values)
 
 
+class Delegate:
+    """What a dispatcher resolves a launch to, if something else is to bind its arguments."""
+
+    def __init__(self, run: Callable[..., Any]) -> None:
+        self.run = run  # as JITFunction.run, without the kernel
+
+    def __call__(self, grid: Any, bound: Arguments) -> Any:
+        return self.run(grid=grid, warmup=False, **bound)
+
+
 class _Diversion(threading.local):
     sink: Run | None = None
+    only: Any = None
 
 
 _diversion = _Diversion()
@@ -81,22 +94,33 @@ _first_runs: dict[type, Run] = {}
 
 
 @contextlib.contextmanager
-def diverted(sink: Run) -> Iterator[None]:
-    """Within the block, this thread's launches go to `sink`, after their autotuners and heuristics."""
-    before = _diversion.sink
+def diverted(sink: Run, only: Any = None) -> Iterator[None]:
+    """Within the block, this thread's launches go to `sink`, after their autotuners and heuristics.
+
+    With `only`, those of other kernels, which a hook may make, go on as before.
+    """
+    before = _diversion.sink, _diversion.only
     _diversion.sink = sink
+    _diversion.only = only
     _diverting.append(None)
     try:
         yield
     finally:
         _diverting.pop()
-        _diversion.sink = before
+        _diversion.sink, _diversion.only = before
 
 
 def own_run() -> Any:
     """JITFunction.run as it was before any interceptor."""
     jit_function = sys.modules["triton"].JITFunction
     return _first_runs.get(jit_function) or jit_function.run
+
+
+def own_copy(kernel: Any) -> Any:
+    """A jitted function that has compiled nothing yet, and has not asked which GPU it is for."""
+    twin = copy.copy(kernel)
+    twin.device_caches = collections.defaultdict(twin.create_binder)
+    return twin
 
 
 def _watch_method(kind: type, name: str) -> Iterator[tuple[Any, str, Any]]:
@@ -163,7 +187,9 @@ class Interceptor:
 
         # A patch that was made on top of ours still calls these after they are undone.
         def run_kernel(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-            if sink := triton_launch if patches.undone else _diversion.sink:
+            if patches.undone:
+                return triton_launch(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+            if (sink := _diversion.sink) and _diversion.only in (None, kernel):
                 return sink(kernel, *args, grid=grid, warmup=warmup, **kwargs)
             return launch(kernel, grid, warmup, args, kwargs)
 

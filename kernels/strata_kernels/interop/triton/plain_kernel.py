@@ -3,12 +3,13 @@
 import collections
 import contextvars
 import copy
+import functools
 import importlib
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from strata_kernels.errors import StrataError
@@ -16,6 +17,7 @@ from strata_kernels.format.entries import APART, OPTIONS
 from strata_kernels.format.signature import FLOATS, INTEGERS, MISSING, Arguments, Constants, Signature, Spec
 from strata_kernels.interop.device_queries import on_device, real_device
 from strata_kernels.interop.triton.arithmetic import Arithmetic, read_arithmetic
+from strata_kernels.interop.triton.compiles import own_compiler
 from strata_kernels.interop.triton.launches import own_run, packs_rest
 from strata_kernels.interop.triton.values import declared_descriptor
 from strata_kernels.runtime.driver import Device
@@ -107,7 +109,7 @@ class PlainKernel:
         rest = packs_rest(twin)
         by_position = twin.params[: twin.arg_names.index(rest) if rest else count]
         args = [*(named.pop(param.name, param.default) for param in by_position), *(named.pop(rest) if rest else ())]
-        with on_device(self._gpu.ordinal):
+        with on_device(self._gpu.ordinal), own_compiler():
             return own_run()(twin, *args, grid=grid, warmup=warmup, **named)
 
     def _create_binder(self) -> Any:
@@ -127,7 +129,7 @@ class PlainKernel:
             # The driver has shown that it takes the wheel's PTX version, and Triton's own may be too new for it.
             version = {"ptx_version": self._ptx_version} if replayed and number == self._archs[0] else {}
             arguments = source, type(target)("cuda", number, target.warp_size), given | version
-            if replayed and not _compiles_in_a_child(arguments):
+            if replayed and not compiles_in_a_child(functools.partial(sys.modules["triton"].compile, *arguments)):
                 continue
             compiled = sys.modules["triton"].compile(*arguments)
             if replayed:
@@ -146,7 +148,7 @@ class PlainKernel:
             compiled._init_handles()
 
 
-def _compiles_in_a_child(arguments: Sequence[Any]) -> bool:
+def compiles_in_a_child(compile: Callable[[], object]) -> bool:
     """LLVM aborts the process on an instruction that an old arch lacks. A child's result is in Triton's cache."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # about threads, none of which the child waits for
@@ -163,7 +165,7 @@ def _compiles_in_a_child(arguments: Sequence[Any]) -> bool:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(_COMPILE_SECONDS)
-        sys.modules["triton"].compile(*arguments)
+        compile()
         os._exit(0)
     finally:
         os._exit(1)

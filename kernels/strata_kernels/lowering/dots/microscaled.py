@@ -15,6 +15,7 @@ from strata_kernels.lowering.model import Compiler, Lowering, Rewritten, Unknown
 _FORM = re.compile(r" %\w+( scale %\w+)?, %\w+( scale %\w+)?, %\w+ lhs = (\w+) rhs = (\w+) ")
 _FP8 = {"e4m3": "f8E4M3FN", "e5m2": "f8E5M2"}
 _SMALLEST_SCALE = 0x00400000  # 2**-127, which a byte of 0 means, is subnormal in fp32
+_NEEDS_FP8 = re.compile("e4m3|e5m2|f8E|fp16")  # Triton widens fp4 to fp16 by way of fp8
 _PACKED_ACROSS = "_k_pack = false"
 
 
@@ -81,7 +82,7 @@ def _decode_products(ir: str, is_wanted: Callable[[str], object]) -> Rewritten |
 
 def _rewrite(ir: str, compiler: Compiler) -> Rewritten | None:
     is_ampere = "bf16" in compiler.task.features
-    return _decode_products(ir, lambda line: not is_ampere or re.search("e4m3|e5m2|f8E", line))
+    return _decode_products(ir, lambda line: not is_ampere or _NEEDS_FP8.search(line))
 
 
 MICROSCALED_PRODUCTS = Lowering(

@@ -15,10 +15,6 @@ _TANH = (
     "fma.rn.f32 $s_z, $s_z, 0fBEAAAAAB, 0f3F800000; mul.f32 $s_z, $s_z, $s_x; selp.b32 $s_x, $s_z, $s_y, $s_test;"
 )
 _EX2 = "ex2.approx.f32 $s_x, $s_x;"
-_TO_BF16 = (
-    "bfe.u32 $s_y, $s_x, 16, 1; add.u32 $s_y, $s_y, $s_x; add.u32 $s_y, $s_y, 0x7FFF; shr.u32 $s_y, $s_y, 16; "
-    "setp.nan.f32 $s_test, $s_x, $s_x; selp.b32 $s_y, 0x7FFF, $s_y, $s_test; cvt.u16.u32 {half}, $s_y;"
-)
 
 
 def _in_each_half(steps: str) -> str:
@@ -45,7 +41,6 @@ def _byte_products(left: str, right: str) -> str:
 
 
 _PAIR = "{$s_low, $s_high}"
-_LOW_BF16, _HIGH_BF16 = (_TO_BF16.format(half=half) for half in ("$s_low", "$s_high"))
 # The first arch with each instruction, and what stands in for it. <0> is its first operand.
 _STAND_INS = {
     "tanh.approx.f32": (75, f"mov.b32 $s_x, <1>; {_TANH} mov.b32 <0>, $s_x;"),
@@ -55,13 +50,6 @@ _STAND_INS = {
     **{
         f"dp4a.{left}.{right}": (61, _byte_products(left, right)) for left in ("s32", "u32") for right in ("s32", "u32")
     },
-    "cvt.rn.f16x2.f32": (80, f"cvt.rn.f16.f32 $s_high, <1>; cvt.rn.f16.f32 $s_low, <2>; mov.b32 <0>, {_PAIR};"),
-    "cvt.rn.bf16.f32": (80, f"mov.b32 $s_x, <1>; {_LOW_BF16} mov.b16 <0>, $s_low;"),
-    "cvt.rz.bf16.f32": (
-        80,
-        f"mov.b32 {_PAIR}, <1>; setp.nan.f32 $s_test, <1>, <1>; selp.b16 <0>, 0x7FFF, $s_high, $s_test;",
-    ),
-    "cvt.rn.bf16x2.f32": (80, f"mov.b32 $s_x, <1>; {_HIGH_BF16} mov.b32 $s_x, <2>; {_LOW_BF16} mov.b32 <0>, {_PAIR};"),
     "nanosleep.u32": (70, ""),  # it may sleep for no time at all
 }
 

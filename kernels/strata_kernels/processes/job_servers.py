@@ -1,15 +1,15 @@
-"""The build's side of a job server: a Python that stays up between jobs, since its imports cost as much as one."""
+"""The caller's side of a job server: a Python that stays up between jobs, since its imports cost as much as one."""
 
 import contextlib
 import json
 import signal
 import subprocess
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
-from strata_build.execution.processes import Children, CompileError, why_died, why_timed_out
-from strata_build.store.own_code import PACKAGES
 from strata_kernels.format.signature import Json
+from strata_kernels.processes.children import Children, CompileError
+from strata_kernels.processes.memory_files import memory_file
 
 # Our packages are named one by one: the folder that they are in may hold another Python's libraries.
 _START = """
@@ -26,15 +26,22 @@ class JobServer:
     """Runs `main` of one of our modules, which uses `forking.Channel`. It serves one job at a time."""
 
     def __init__(
-        self, name: str, python: Sequence[str], module: str, env: Mapping[str, str], children: Children, cwd: str = "/"
+        self,
+        name: str,
+        python: Sequence[str],
+        module: str,
+        packages: Mapping[str, Path],
+        env: Mapping[str, str],
+        children: Children,
+        cwd: str = "/",
     ) -> None:
         self._name = name
         self._children = children
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (a pipe could fill with what a project prints)
-        folders = json.dumps({package: str(folder) for package, folder in PACKAGES.items()})
+        self._log = memory_file()  # a pipe could fill with what a project prints
+        folders = json.dumps({package: str(folder) for package, folder in packages.items()})
         self._process = children.start(
             [*python, "-c", _START, module, folders],
-            env={**env, "TMPDIR": tempfile.gettempdir()},
+            env=env,
             cwd=cwd,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -64,14 +71,17 @@ class JobServer:
         if not status and "error" not in answer:
             return answer
         if status == -signal.SIGALRM:
-            raise CompileError(f"{self._name} {why_timed_out(self._children.time_limit)}")
+            raise CompileError(f"{self._name} {self._children.why_timed_out()}")
         if out_of_memory or status == -signal.SIGKILL:
-            raise CompileError(f"{self._name} {why_died(signal.SIGKILL)}")
+            raise CompileError(f"{self._name} {self._children.why_died(signal.SIGKILL)}")
         if status and -status not in (signal.SIGABRT, signal.SIGSEGV):
-            raise CompileError(f"{self._name} was stopped from outside (status {status}). Build again")
+            raise CompileError(f"{self._name} was stopped from outside (status {status}). Try again")
         if status:
-            # A failed allocation can look the same, so the next build tries again.
-            return {"error": f"{self._name}, which {why_died(-status)}{said and ': '}{said}", "transient": True}
+            # A failed allocation can look the same, so it is not remembered.
+            return {
+                "error": f"{self._name}, which {self._children.why_died(-status)}{said and ': '}{said}",
+                "transient": True,
+            }
         error = f"{self._name}: {answer['error']}{said and ': '}{said}"
         if answer["transient"]:
             raise CompileError(error)
@@ -93,8 +103,39 @@ class JobServer:
             self._process.wait(1)
         self._children.end(self._process)
         if self._process.returncode == -signal.SIGALRM:
-            return why_timed_out(self._children.time_limit)
+            return self._children.why_timed_out()
         if self._process.returncode < 0:
-            return why_died(-self._process.returncode)
+            return self._children.why_died(-self._process.returncode)
         self._log.seek(0)
         return f"ended with: {self._log.read().decode(errors='replace').strip()[-600:]}"
+
+
+class ServerPool:
+    """Starts a server whenever all are busy, and keeps it for later jobs. Any thread may use it."""
+
+    def __init__(self, start: Callable[[], JobServer]) -> None:
+        self._start = start
+        self._idle: list[JobServer] = []
+
+    def run(self, job: Json) -> Json:
+        """As `JobServer.run`."""
+        server = self._take() or self._start()
+        try:
+            answer = server.run(job)
+        except BaseException:
+            server.close()  # it may be at work still, or dead
+            raise
+        self._idle.append(server)
+        return answer
+
+    def close(self) -> None:
+        """Ends the idle servers. The pool can be used again."""
+        while server := self._take():
+            server.close()
+
+    def _take(self) -> JobServer | None:
+        with contextlib.suppress(IndexError):
+            while not (server := self._idle.pop()).is_alive:
+                server.close()
+            return server
+        return None

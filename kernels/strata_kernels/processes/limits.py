@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
-from strata_build.execution.sizes import show_size
+from strata_kernels.format.sizes import show_size
 
 # An allowance, not a limit: Triton needs far less, and nvcc on heavy templates may need more.
 MEMORY_PER_JOB = 1_500_000_000
@@ -39,8 +37,13 @@ def machine_capacity(root: Path = Path("/")) -> Capacity:
     groups = list(_cgroups(root))
     return Capacity(
         cores=min([len(os.sched_getaffinity(0)), *(cores for group in groups for cores in _cpu_quota(group))]),
-        free_memory=min([psutil.virtual_memory().available, *(free for group in groups for free in _headroom(group))]),
+        free_memory=min([_available_memory(root), *(free for group in groups for free in _headroom(group))]),
     )
+
+
+def _available_memory(root: Path) -> int:
+    figures = dict(line.split()[:2] for line in _read(root / "proc/meminfo").splitlines())
+    return 1024 * int(figures.get("MemAvailable:", 0))
 
 
 def _cgroups(root: Path) -> Iterator[Path]:

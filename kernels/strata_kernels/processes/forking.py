@@ -10,10 +10,10 @@ import resource
 import select
 import signal
 import sys
-import tempfile
 from collections.abc import Callable
 
 from strata_kernels.format.signature import Json
+from strata_kernels.processes.memory_files import memory_file
 
 Work = Callable[[Json], Json]
 OUT_OF_MEMORY = re.compile(
@@ -43,13 +43,13 @@ class Channel:
             self.send(self._forked(work, self.receive()))
 
     def _forked(self, work: Work, job: Json) -> Json:
-        with tempfile.TemporaryFile() as log:
+        with memory_file() as log:
             reader, writer = os.pipe()
             if not (child := os.fork()):
                 _answer_and_exit(work, job, log.fileno(), writer)
             os.close(writer)
             with open(reader) as pipe:
-                # Input before an answer can only be its end: the build has gone, and its work is not wanted.
+                # Input before an answer can only be its end: its caller has gone, and its work is not wanted.
                 if pipe not in select.select([pipe, self._jobs], [], [])[0]:
                     os.kill(child, signal.SIGKILL)
                     sys.exit()
@@ -73,7 +73,7 @@ def _answer_and_exit(work: Work, job: Json, log: int, writer: int) -> None:
         try:
             answer = work(job)
         except Exception as error:
-            answer = _explain(error)
+            answer = explain_error(error)
         with open(writer, "w") as pipe:
             json.dump(answer, pipe)
         status = 0
@@ -81,7 +81,7 @@ def _answer_and_exit(work: Work, job: Json, log: int, writer: int) -> None:
         os._exit(status)
 
 
-def _explain(error: BaseException) -> Json:
+def explain_error(error: BaseException) -> Json:
     """The innermost cause, with the line of the user's code that led to it, where Triton gives one."""
     place = ""
     while True:

@@ -68,8 +68,11 @@ def compare_launches() -> None:
     jit = {"Triton": batch_of(add, x, 0), "Triton, autotuned": batch_of(tuned, x)}
     bare = {BARE: lambda: cache.library("bare").launch_bare(*pointers, 256, BATCH)}
     times = microseconds(jit | bare | {"cache.kernel(...)": looked_up_each_time})
-    strata_kernels.activate("timed-kernels", on_miss="error")
-    activated = microseconds(bare | {name.replace("Triton", "activated"): batch for name, batch in jit.items()})
+    strata_kernels.activate("timed-kernels", on_miss="compile")
+    # The wheel has no such TAG.
+    unheld = triton.autotune([triton.Config({"TAG": -2}, num_warps=warps) for warps in (4, 8)], key=["n"])(add)
+    live = {"live": batch_of(add, x, -1), "live, autotuned": batch_of(unheld, x)}
+    activated = microseconds(bare | {name.replace("Triton", "activated"): batch for name, batch in jit.items()} | live)
     # The two runs cannot take turns, so the bare launch in each shows how far the machine's speed drifted between them.
     drift = activated.pop(BARE) / times[BARE]
     for name, value in (times | activated).items():

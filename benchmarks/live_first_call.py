@@ -51,6 +51,7 @@ def measure(side: str, arch: str) -> dict:
     expected = by_recurrence(*(each[:, :256].float() for each in (q, k, v, decay, beta)))
     error = float((out[:, :256] - expected).norm() / expected.norm())
     assert error < 1e-2, error
+    print(f"{side}: {seconds:.3f} s", file=sys.stderr)
     return {
         "seconds": seconds,
         "kernels": triton.testing.do_bench_cudagraph(call, return_mode="median"),
@@ -81,13 +82,14 @@ def run(side: str, arch: str, folder: str, cores: list[int]) -> dict:
 def main(arch: str) -> None:
     cores = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as top, ThreadPoolExecutor(2) as pool:
+        on_all = run("live", arch, f"{top}/live", cores)
+        print(f"First call, live on {len(cores)} cores: {on_all['seconds']:.1f} s", flush=True)
         on_two = pool.submit(run, "live", arch, f"{top}/two", cores[2:4])
-        cold = {"plain Triton": run("plain", arch, f"{top}/plain", cores[:2]), "live, 2 cores": on_two.result()}
-        cold[f"live, {len(cores)} cores"] = run("live", arch, f"{top}/live", cores)
+        peer = run("plain", arch, f"{top}/plain", cores[:2])["seconds"]
+        print(f"First call, live on 2 cores: {on_two.result()['seconds']:.1f} s")
+        ratios = f"{peer / on_all['seconds']:.2f} and {peer / on_two.result()['seconds']:.2f}"
+        print(f"First call, plain Triton: {peer:.1f} s, which is {ratios} times as long", flush=True)
         warm = [[run(side, arch, f"{top}/{side}", cores) for side in ("plain", "live")] for _ in range(WARM_RUNS)]
-    peer = cold["plain Triton"]["seconds"]
-    for name, row in cold.items():
-        print(f"First call, {name}: {row['seconds']:.1f} s, {peer / row['seconds']:.2f} times sooner")
     for title, figure, scale in (("A later process", "seconds", 1000), ("Its kernels", "kernels", 1)):
         plain, live = (scale * statistics.median(row[figure] for row in side) for side in zip(*warm, strict=True))
         print(f"{title}: plain Triton {plain:.3f} ms, live {live:.3f} ms, {plain / live:.1f} times")

@@ -19,6 +19,7 @@ from pathlib import Path
 
 # Many tests compare values, and then look in the code for an instruction that only a newer card has.
 _READS_CODE = re.compile(r"asm\b|ptx|sass|ttgir|ttir|llir|pattern")
+_FAILURES = "refused", "wrong", "crashed"
 _REFUSED = re.compile(r"TooLargeError|UncompilableError|OutOfResources|PTXASError|RuntimeError|CompilationError")
 
 
@@ -68,7 +69,7 @@ def kind_of(row: dict) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tests", type=Path)
+    parser.add_argument("tests", type=Path, help="a file or a folder")
     parser.add_argument("samples", nargs="+", metavar="MODE:COUNT")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--work", type=Path, help="a new folder that keeps each test's result")
@@ -77,9 +78,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         top = (args.work or Path(temporary)).absolute()
         results = run(args.tests, counts, args.jobs, top, [])
-        failed = sorted(
-            {row["test"] for rows in results.values() for row in rows if row["outcome"] not in ("passed", "skipped")}
-        )
+        failed = sorted({row["test"] for rows in results.values() for row in rows if kind_of(row) in _FAILURES})
         (top / "failed.txt").write_text("\n".join(failed))
         native = run(args.tests, {"native": len(failed)}, args.jobs, top, [str(top / "failed.txt")])["native"]
     excused = {row["test"] for row in native if row["outcome"] != "passed"}
@@ -87,7 +86,7 @@ def main() -> None:
         kinds = {row["test"]: "fails natively" if row["test"] in excused else kind_of(row) for row in rows}
         print(f"{mode}: {dict(Counter(kinds.values()))}")
         for row in rows if not mode.startswith("plain") else ():
-            if kinds[row["test"]] in ("refused", "wrong", "crashed"):
+            if kinds[row["test"]] in _FAILURES:
                 print(f"  {kinds[row['test']]}: {row['test']}: {' '.join(row['error'].split())[:300]}")
 
 

@@ -1,5 +1,6 @@
 """The part of triton_suite.py that runs inside pytest."""
 
+import contextlib
 import faulthandler
 import importlib
 import json
@@ -19,7 +20,7 @@ from strata_kernels.interop.triton.plain_kernel import compiles_in_a_child
 SETTINGS = json.loads(os.environ["SUITE"])
 FOLDER = Path(SETTINGS["folder"])
 _SEED = 21
-_SECONDS = 90
+_SECONDS = 60
 _result = {}
 
 
@@ -41,9 +42,13 @@ def _survive_aborts():
     own = triton.compile
 
     def compile_safely(src, target=None, options=None):
-        if compiles_in_a_child(lambda: own(src, target, options)):
-            return own(src, target, options)
-        raise RuntimeError("plain Triton cannot compile it")
+        def attempt():
+            with contextlib.suppress(Exception):  # it is raised again below, where the test may expect it
+                own(src, target, options)
+
+        if not compiles_in_a_child(attempt):
+            raise RuntimeError("Triton's compiler aborted")
+        return own(src, target, options)
 
     triton.compiler.compile = compile_safely
 
@@ -54,10 +59,10 @@ def pytest_runtestloop(session):
     random.Random(_SEED).shuffle(items)
     for listing in SETTINGS["only"]:
         wanted = set(Path(listing).read_text().splitlines())
-        items = [item for item in items if item.name in wanted]
+        items = [item for item in items if item.nodeid in wanted]
     for index, item in enumerate(items[: SETTINGS["count"]]):
         file = FOLDER / f"{index:05}.json"
-        _result.update(test=item.name, outcome="crashed", error="its process died, or ran out of time", line="")
+        _result.update(test=item.nodeid, outcome="crashed", error="its process died, or ran out of time", line="")
         try:
             with file.open("x") as claim:
                 json.dump(_result, claim)

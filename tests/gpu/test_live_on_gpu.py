@@ -89,7 +89,7 @@ def by_the_manual(torch, opcode, first, second):
     *_, to, of = opcode.replace("x2", "").split(".")
     name = of if to in ("f16", "bf16") else to
     if name == "ue8m0":
-        values = 2.0 ** (torch.arange(256).double() - 127)
+        values = torch.tensor([2.0**power for power in range(-127, 129)], dtype=torch.double)
     else:
         exponents, digits = SMALL_FLOATS[name]
         exponent, fraction = (
@@ -144,7 +144,9 @@ def test_the_features_that_reports_trip_on(start, arch):
     table = torch.zeros(100, 64).half()
     gathered = torch.zeros(32, 64).half()
     doubled = torch.ones(128 * 4096)
+    transposed = torch.full((128, 128), torch.nan)
     with live(arch):
+        kernels.stored_transposed[(1,)](a, b, transposed)
         kernels.half_by_fp4[(1,)](a, packed, scales, out)
         kernels.move_rows[(1,)](a, rows, table, 100, True)
         kernels.move_rows[(1,)](gathered, rows, table, 100, False)
@@ -153,6 +155,8 @@ def test_the_features_that_reports_trip_on(start, arch):
         kernels.product_at_claimed_places[(1,)](a, b, summed, torch.zeros(1, dtype=torch.int32), 3)
     torch.testing.assert_close(out, expected, rtol=1e-4, atol=1e-3)
     assert table.equal(torch.zeros_like(table).index_copy(0, rows.long(), a[0, :32]))
+    product = a[0, :32].view(128, 16).float() @ b[0, :32].view(16, 128).float()
+    torch.testing.assert_close(transposed.T, product, rtol=1e-4, atol=1e-3)
     assert gathered.equal(a[0, :32])
     assert doubled.unique().tolist() == [2**20]
     torch.testing.assert_close(summed, (a.float() @ b.float()).sum(0), rtol=1e-4, atol=1e-3)

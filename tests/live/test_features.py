@@ -63,6 +63,12 @@ def test_dependent_launch_and_clusters_are_used_only_where_the_card_has_them(fea
     assert machine.last.grid == [6 if has_them else 3, 1, 1]
 
 
+@pytest.mark.parametrize(("gpu", "is_fitted"), [(61, True), (70, False)])
+def test_a_tile_that_is_too_large_to_be_transposed_in_shared_memory_is_stored_as_it_is(features, gpu, is_fitted):
+    handle = features(gpu).stored_transposed[(1,)](Tensor(), Tensor(), Tensor())
+    assert ("uncoalesced" in lowerings(handle)) == is_fitted
+
+
 def test_a_kernel_that_looks_at_its_cluster_is_refused(start):
     with pytest.raises(UnsupportedError, match=r"(?s)and reads ctaid.x.*result = tl.inline_asm.*compiles for is sm90"):
         start(86).by_assembly[(1,)](INTEGERS, "add.u32 $0, $1, 0; mov.u32 $0, %ctaid.x;", num_ctas=2)

@@ -4,7 +4,6 @@ import os
 import pickle
 import re
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
@@ -15,8 +14,11 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 import strata_kernels
 from strata_build.toolchains import cuda_toolchain
+from strata_build.toolchains.compilers import LockedPython
+from strata_build.toolchains.components import Component
 from strata_kernels import MissError, MissWarning, UnsupportedError
 from strata_kernels.interop.triton.arithmetic import instructions_of
+from strata_matrix import BUILD_PLATFORM
 from support.sources import COPY, COPY_TOML, PRODUCT, product_toml
 from support.standin import Tensor
 
@@ -85,6 +87,13 @@ def test_a_live_image_has_the_bytes_of_a_built_one(start, project, arch, element
     assert handle.asm["cubin"] == manifest.read(built.cubin, built.sha256)
 
 
+def test_an_assertion_names_its_kernel_and_nothing_of_the_compile(start):
+    ptx = start(75).bump[(1,)](Tensor(), 7, 128, debug=True).asm["ptx"]
+    texts = [bytes(map(int, found.split(","))) for found in re.findall(r"= \{([\d, ]+)\}", ptx)]
+    assert b"bump" in texts
+    assert not [text for text in texts if b"/" in text]
+
+
 def test_each_gpu_gets_its_own_code(start, machine):
     kernels = start(61, 86)
     for device in (0, 1):
@@ -119,13 +128,14 @@ def test_a_constexpr_of_any_class_is_compiled_live_and_told_from_its_like(start)
     assert "0f40A00000" in codes[1]
 
 
-def test_heuristics_and_jit_hooks_are_called(start, machine):
+def test_heuristics_and_tritons_hooks_are_called(start, machine):
     kernels = start(60)
     seen = []
     triton.knobs.runtime.jit_post_compile_hook = lambda **about: seen.append(about["fn"].name)
+    triton.knobs.runtime.kernel_load_end_hook.add(lambda module, function, name, *_: seen.append(f"loaded {name}"))
     sized = triton.heuristics({"BLOCK": lambda given: 64})(kernels.count)
-    assert "membar.gl" in sized[(1,)](INTEGERS, INTEGERS).asm["ptx"]
-    assert seen == ["count"]
+    assert "membar.gl" in sized[(1,)](INTEGERS, INTEGERS, num_ctas=2).asm["ptx"]
+    assert seen == ["count", "loaded count"]
     assert machine.last.name == "count"
 
 
@@ -230,15 +240,32 @@ def test_a_compiler_that_dies_is_an_error_and_is_not_remembered(start, tmp_path)
     assert kernels.bump[(1,)](Tensor(), 7, 128).name == "bump"
 
 
-def test_volta_runs_without_its_older_back_end_and_says_so_once(start, machine):
+def test_volta_runs_without_its_older_back_end_and_says_so_once(start, caplog):
     kernels = start(70)
-    with warnings.catch_warnings(record=True) as said:
-        warnings.simplefilter("always")
-        handles = [kernels.product[(1,)](HALF, HALF, Tensor(), 5, M=side, K=16) for side in (16, 32)]
+    handles = [kernels.product[(1,)](HALF, HALF, Tensor(), 5, M=side, K=16) for side in (16, 32)]
     assert ["mma." in handle.asm["ptx"] for handle in handles] == [False, False]
-    (message,) = (str(each.message) for each in said if "tensor cores" in str(each.message))
+    (message,) = (each for each in caplog.messages if "tensor cores" in each)
     assert "triton==3.2.*" in message
     assert "STRATA_KERNELS_VOLTA_TRITON" in message
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="Triton 3.2 has no build for it")
+def test_volta_gets_its_tensor_cores_from_an_older_triton_beside_the_programs(start, tmp_path):
+    own = Component("triton-3.2-python{}.{}".format(*sys.version_info), BUILD_PLATFORM)
+    older = (own if own.is_locked else LockedPython(BUILD_PLATFORM).triton("3.2")).install()
+    kernels = start(70, STRATA_KERNELS_VOLTA_TRITON=str(older))
+    assert "mma.sync.aligned.m8n8k4" in kernels.product[(1,)](HALF, HALF, Tensor(), 5, M=32, K=16).asm["ptx"]
+
+
+def test_where_no_helper_can_start_triton_compiles_and_that_is_said(start, monkeypatch, caplog):
+    kernels = start(75)
+    reached = plain_launches()
+    monkeypatch.setattr(sys, "executable", "/nowhere/python")
+    for block in (64, 128):
+        kernels.bump[(1,)](Tensor(), 7, block)
+    assert len(reached) == 2
+    assert caplog.text.count("/nowhere/python could not be started") == 1
 
 
 def test_activation_works_after_the_imports_and_can_be_undone(start, machine):

@@ -18,13 +18,14 @@ from strata_kernels.interop.device_queries import on_device
 from strata_kernels.interop.triton.places import locate
 from strata_kernels.live.entries import FOR_REPLAY, NEEDLESS, PROJECT, STAGES, Outcome, Refusal, outcome_in
 from strata_kernels.live.helpers import Helpers
-from strata_kernels.live.installation import Installation
+from strata_kernels.live.installation import Installation, volta_advice
 from strata_kernels.live.wanted import Wanted
 from strata_kernels.lowering.driver import Refused, compile_variant
 from strata_kernels.lowering.images import BuiltImage
 from strata_kernels.lowering.interface import Candidate, CompileRequest, RefusedError
 from strata_kernels.lowering.ptxas import safety_flags
 from strata_kernels.processes.children import DEFAULT_TIME_LIMIT, Children, Knobs
+from strata_kernels.processes.job_servers import NoServerError
 from strata_kernels.processes.limits import machine_capacity
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.kinds import TRITON
@@ -60,15 +61,23 @@ class Compiling:
         _ = wanted.ir  # in the caller's thread, whose error it is if this fails
         job = key, bool(is_needless)
 
-        def work() -> None:
+        def make() -> Outcome:
             try:
                 with self._slots:
-                    is_skipped = is_needless and is_needless()
-                    future.set_result(NEEDLESS if is_skipped else self._make(key, wanted, arch, without, job[1]))
-            except BaseException as error:
-                future.set_exception(error)
+                    return NEEDLESS if is_needless and is_needless() else self._make(key, wanted, arch, without, job[1])
+            except NoServerError as error:
+                self.helpers.say_once(
+                    f"Triton compiles by itself, with none of the lowerings, since a helper failed: {error}"
+                )
+                return Refusal("needs a helper process", by_launcher=True)
             finally:
                 self._finish(job)
+
+        def work() -> None:
+            try:
+                future.set_result(make())
+            except BaseException as error:
+                future.set_exception(error)
 
         with self._lock:
             if self._running.setdefault(job, future) is future:
@@ -113,7 +122,7 @@ class Compiling:
             if isinstance(result, Refused):
                 return self._refuse(key, result.reasons[0][1])
             if compilers.lacked_older:
-                self.helpers.advise_on_volta(arch)
+                self.helpers.say_once(f"fp16 products run without {arch}'s tensor cores. {volta_advice(arch)}")
             image = result.images[0]
             return outcome_in(self._cache.put(key, _parts(wanted, cell, image) | self._for_replay(wanted, arch, image)))
 

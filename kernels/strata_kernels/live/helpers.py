@@ -1,11 +1,11 @@
 """The compiler driver's `Compilers` for a live compile: the program's own Triton and ptxas, in helper processes."""
 
 import functools
+import logging
 import os
 import re
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict
@@ -17,7 +17,7 @@ import strata_matrix
 from strata_kernels.errors import StrataError
 from strata_kernels.format.entries import AppliedLowering
 from strata_kernels.format.signature import canonical
-from strata_kernels.live.installation import VOLTA_VARIABLE, Installation, volta_advice
+from strata_kernels.live.installation import VOLTA_VARIABLE, Installation
 from strata_kernels.lowering.assembling import assemble
 from strata_kernels.lowering.interface import (
     WORKER,
@@ -31,13 +31,14 @@ from strata_kernels.lowering.interface import (
 )
 from strata_kernels.lowering.model import Task
 from strata_kernels.processes.children import Children
-from strata_kernels.processes.job_servers import JobServer, ServerPool
+from strata_kernels.processes.job_servers import JobServer, NoServerError, ServerPool
 from strata_kernels.runtime import driver
 from strata_matrix import CELLS, Arch, Cell, Version
 
 _T = TypeVar("_T")
 _PASSED_ON = ("LD_LIBRARY_PATH", "PYTHONHOME", "TRITON_BACKENDS_IN_TREE")  # a job brings its own settings
 _RESULTS_KEPT = 256
+_log = logging.getLogger(__name__)
 
 
 class Helpers:
@@ -52,7 +53,7 @@ class Helpers:
         self._results: dict[str, Future[Any]] = {}
         self._releases: dict[str, str | None] = {}
         self._lock = threading.Lock()
-        self._has_advised = False
+        self._said: set[str] = set()
 
     def compilers_for(self, arch: Arch) -> "tuple[Cell, LiveCompilers] | None":
         """With the ptxas that Triton would use, unless only another of its own suits this arch and driver."""
@@ -89,10 +90,12 @@ class Helpers:
         for pool in self.pools.values():
             pool.close()
 
-    def advise_on_volta(self, arch: Arch) -> None:
-        if not self._has_advised:
-            self._has_advised = True
-            warnings.warn(f"fp16 products run without {arch}'s tensor cores. {volta_advice(arch)}", stacklevel=1)
+    def say_once(self, message: str) -> None:
+        with self._lock:
+            is_new = message not in self._said
+            self._said.add(message)
+        if is_new:
+            _log.warning("strata-kernels: %s", message)
 
     def _release_of(self, ptxas: Path) -> str | None:
         if str(ptxas) not in self._releases:
@@ -109,7 +112,7 @@ class Helpers:
         home = os.path.dirname(triton)  # where its metadata is
         path = [*path, home] if triton == self.installation.triton else [home, *path]
         env = self.env | {"PYTHONPATH": os.pathsep.join(path)}
-        return JobServer("Triton", [sys.executable, "-S", "-P", "-B"], WORKER, packages, env, self.children)
+        return JobServer("Triton", [_python(), "-S", "-P", "-B"], WORKER, packages, env, self.children)
 
 
 class LiveCompilers:
@@ -129,7 +132,15 @@ class LiveCompilers:
             raise RefusedError("needs an older Triton's back end", by_compiler=True)
         message = {"job": asdict(job)}
         pool = self._helpers.pools[folder]
-        return BackEndOutput.from_answer(self._helpers.once([folder, message], lambda: pool.run(message)))
+        try:
+            return BackEndOutput.from_answer(self._helpers.once([folder, message], lambda: pool.run(message)))
+        except NoServerError as error:
+            if not older:
+                raise
+            cause = str(error).splitlines()[-1]
+            raise StrataError(
+                f"The Triton that {VOLTA_VARIABLE} names cannot run: {cause} Install it with this Python."
+            ) from None
 
     def lower_ptx(self, ptx: str, lowerings: Sequence[str], task: Task) -> LoweredPtx:
         """In a helper, since the program's threads would only take turns at it."""
@@ -142,6 +153,13 @@ class LiveCompilers:
         helpers = self._helpers
         job = str(self._ptxas), ptx, target, flags
         return helpers.once(job, lambda: assemble(self._ptxas, ptx, target, flags, helpers.env, helpers.children))
+
+
+def _python() -> str:
+    """In a program that embeds Python, `sys.executable` may be that program."""
+    if os.path.basename(sys.executable or "").startswith("python"):
+        return sys.executable
+    return os.path.join(sys.base_exec_prefix, "bin", "python{}.{}".format(*sys.version_info))
 
 
 def _release_in(folder: str, wanted: str) -> str:

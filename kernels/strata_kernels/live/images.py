@@ -3,15 +3,17 @@
 import functools
 import hashlib
 import os
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from strata_kernels.format.entries import Variant
 from strata_kernels.format.signature import canonical
 from strata_kernels.live.entries import LiveImage, Outcome, Refusal, outcome_in
 from strata_kernels.live.installation import Installation
 from strata_kernels.live.wanted import LeftToTritonError, Wanted
 from strata_kernels.runtime import driver
-from strata_kernels.runtime.loading import make_launcher
+from strata_kernels.runtime.loading import load_function, make_launcher
 from strata_kernels.runtime.local_cache import LocalCache
 from strata_kernels.runtime.selection import Selection
 from strata_matrix import Arch, Target, arch_for
@@ -103,7 +105,16 @@ class Live:
 
     def load(self, image: LiveImage, device: int, kernel: Any) -> tuple[Selection, "Launcher"]:
         selection = self.selection(image, device)
-        launcher = make_launcher(selection, image.variant)
+        variant = image.variant
+        _call_hook("kernel_load_start_hook", None, variant)
+        launcher = make_launcher(selection, variant)
+        _call_hook("kernel_load_end_hook", load_function(selection, variant)[1], variant)
         for observer in observers:
-            launcher = observer.served(selection, image.variant, launcher, kernel)
+            launcher = observer.served(selection, variant, launcher, kernel)
         return selection, launcher
+
+
+def _call_hook(name: str, function: int | None, variant: Variant) -> None:
+    """Profilers set these. A live image has no module of Triton's, and no files."""
+    if hook := getattr(sys.modules["triton.knobs"].runtime, name):
+        hook(None, function, variant.entry, {}, variant.sha256)

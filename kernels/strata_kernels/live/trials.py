@@ -26,8 +26,7 @@ from strata_kernels.runtime.launchers import as_function
 from strata_kernels.runtime.loading import make_launcher
 
 _LAST_RESORTS = 3  # where all configs look hopeless, so many of the lightest are built all the same
-# Real tensor cores gain far more than this. On a card where they don't, multiply-adds may suit another config.
-_LITTLE_GAIN = 1.25
+_WITHIN_REACH = 1.5  # of the best time, where another config might close the gap
 _NOISE = 0.98  # a lowering is switched off only for a larger gain
 _log = logging.getLogger(__name__)
 
@@ -82,8 +81,8 @@ class Trials:
         best = min(built, key=self._time)
         switches = switches_of(best.image.variant)
         jobs = [self._start(best.config, switch) for switch in switches if switch != TENSOR_CORES]
-        if TENSOR_CORES in switches and self._gains_little_from_tensor_cores(built):
-            jobs += [self._start(each.config, TENSOR_CORES) for each in built]
+        if TENSOR_CORES in switches:
+            jobs += [self._start(config, TENSOR_CORES) for config in self._worth_multiply_adds(built, best)]
         for other in self._results(jobs):
             if self._time(other) < _NOISE * self._time(best):
                 best = other
@@ -141,10 +140,13 @@ class Trials:
             raise self._failure
         return [_Built(lightest[0], self._live.image(lightest[0].wanted), "")]
 
-    def _gains_little_from_tensor_cores(self, built: list[_Built]) -> bool:
+    def _worth_multiply_adds(self, built: list[_Built], best: _Built) -> list[_Config]:
+        """Those compile slowly, so only the lightest config tries them, unless it is faster for that."""
         lightest = min(built, key=lambda each: each.config.weight)
-        plain = self._results([self._start(lightest.config, TENSOR_CORES)])
-        return bool(plain) and self._time(plain[0]) < _LITTLE_GAIN * self._time(lightest)
+        for probe in self._results([self._start(lightest.config, TENSOR_CORES)]):
+            if self._time(probe) < min(self._time(lightest), _WITHIN_REACH * self._time(best)):
+                return [each.config for each in built]
+        return []
 
     def _time(self, built: _Built) -> float:
         """In microseconds. Configs that give the same code on the same constants are timed once."""

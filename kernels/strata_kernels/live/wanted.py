@@ -18,6 +18,7 @@ from strata_kernels.format.signature import (
 )
 from strata_kernels.interop.device_queries import on_device
 from strata_kernels.interop.triton.identity import Watched, identify
+from strata_kernels.interop.triton.launches import parse_options
 from strata_kernels.interop.triton.settings import Settings, current_settings, relevant_settings, split_settings
 from strata_kernels.interop.triton.specialising import spec_for, stated_spec
 from strata_kernels.live.installation import why_left_to_triton
@@ -149,11 +150,11 @@ def wanted_for_source(source: Any, target: Any, given: Arguments, device: int) -
     if reason := why_left_to_triton(settings):
         raise LeftToTritonError(reason)
     backend = compiler.make_backend(target)
-    resolved = vars(backend.parse_options(given | {"num_ctas": 1}))
+    resolved = vars(parse_options(backend, given))
     usual = vars(backend.parse_options({}))
     if unusual := [name for name in resolved if name not in OPTIONS and resolved[name] != usual[name]]:
         raise LeftToTritonError(f"it sets {unusual[0]}")
-    options = LaunchOptions(**{name: resolved[name] for name in OPTIONS})._replace(num_ctas=given.get("num_ctas") or 1)
+    options = LaunchOptions(**{name: resolved[name] for name in OPTIONS})
     # Triton's launcher takes the arguments in the order of this signature.
     if list(source.signature) != [name for name in kernel.arg_names if name in source.signature]:
         raise LeftToTritonError("its signature is not in the order of its parameters")

@@ -125,8 +125,12 @@ def _smaller(prepared: Prepared) -> Iterator[Fit]:
     fit = Fit()
     for stages in _fewer_stages(prepared):
         yield (fit := Fit(stages=stages))
-    if "tt.dot" in ir.text and can_lower_ir(prepared.triton, is_gluon=ir.is_gluon):
-        yield from (replace(fit, pieces=pieces) for pieces in _PIECES)
+    if not can_lower_ir(prepared.triton, is_gluon=ir.is_gluon):
+        return
+    in_pieces = [replace(fit, pieces=pieces) for pieces in _PIECES if "tt.dot" in ir.text]
+    yield from in_pieces
+    # A tile that is stored transposed passes through shared memory whole.
+    yield from (replace(each, coalesces=False) for each in (fit, *in_pieces))
 
 
 def _may_have(prepared: Prepared, warps: int) -> bool:

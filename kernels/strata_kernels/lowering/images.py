@@ -41,6 +41,7 @@ class Fit:
     pieces: int = 1
     unrolled: int = 1024
     prefetch: bool = True
+    coalesces: bool = True
     is_for_pipeliner: bool = False  # it has fewer stages because Triton fails with more, and not to save memory
     newest_ptx: bool = False
 
@@ -164,6 +165,7 @@ class Prepared:
             unrolled=fit.unrolled,
             exact=self.request.exact_products,
             ieee_by_default=self.ir.settings.get("TRITON_F32_DEFAULT") == "ieee",
+            coalesces=fit.coalesces,
         )
         version = self._ptx_version(fit)
         return BackEndJob(
@@ -264,6 +266,9 @@ class Prepared:
             why = "since Triton fails with more" if fit.is_for_pipeliner else "to fit shared memory"
             effect = f"It is built with at most num_stages={fit.stages}, {why}. No result changes."
             yield AppliedLowering("fewer-stages", effect, 0.0)
+        if not fit.coalesces:
+            effect = "Its loads and stores are not coalesced, to fit shared memory. Sums may be taken in another order."
+            yield AppliedLowering("uncoalesced", effect, 0.0)
         if fit.warps:
             effect = f"It is built with {fit.warps} warps and not {self.ir.options.num_warps}, to spill less."
             yield AppliedLowering("more-warps", f"{effect} Sums may be taken in another order.", 0.0)

@@ -31,6 +31,7 @@ class Task(NamedTuple):
     unrolled: int  # how many of one product's multiply-adds a thread should have in a row
     exact: bool  # the project keeps products off tensor cores of another type
     ieee_by_default: bool  # a product's IEEE precision may come from Triton's setting, and not from its author
+    coalesces: bool = True  # loads and stores get the layouts that suit memory, at the price of changing layout
 
 
 class Compiler(Protocol):

@@ -1,6 +1,7 @@
 """Runs one Triton's back end over IR, with lowerings between its passes. Only a worker imports it."""
 
 import contextlib
+import re
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,6 +16,8 @@ from strata_kernels.lowering.table import LOWERINGS
 from strata_kernels.processes.memory_files import memory_file, path_of
 
 _CHOOSES_INSTRUCTIONS = "add_accelerate_matmul"
+_COALESCES = "add_coalesce"
+_ASSERTION = re.compile(r"^ *tt\.assert .*", re.MULTILINE)
 
 
 class Pipeline:
@@ -31,6 +34,9 @@ class Pipeline:
         self.applied: list[AppliedLowering] = []
 
     def parse(self, text: str) -> Any:
+        # An assertion's message has its file's name, which here would be that of a descriptor.
+        if "tt.assert" in text and (kernel := re.search(r"tt\.func public @(\w+)", text)):
+            text = _ASSERTION.sub(rf'\g<0> loc("{kernel[1]}":0:0)', text)
         with memory_file(text.encode()) as file:  # Triton parses only files
             module = ir.parse_mlir_module(path_of(file), self._context)
         module.context = self._context
@@ -46,14 +52,17 @@ class Pipeline:
 
     def make_ttgir(self, stage: Callable[[Any], Any], module: Any) -> Any:
         """Triton's own stage, paused before the pass that chooses the products' instructions."""
-        if not self._at("layouts"):
-            return stage(module)
-        with self._only(before=True):
-            module = stage(module)
-        if lowered := self.lower("layouts", module):
-            module = self.parse(lowered)
-        with self._only(before=False):
-            return stage(module)
+        with self._replaced(
+            passes=_Filtered(self._scope["passes"], lambda name: self.task.coalesces or name != _COALESCES)
+        ):
+            if not self._at("layouts"):
+                return stage(module)
+            with self._only(before=True):
+                module = stage(module)
+            if lowered := self.lower("layouts", module):
+                module = self.parse(lowered)
+            with self._only(before=False):
+                return stage(module)
 
     def make_llir(self, stage: Callable[[Any], str], module: Any, shared_limit: int) -> str:
         """Triton's own stage. It stops before LLVM, which takes most of the time, if the kernel cannot fit."""
@@ -124,4 +133,6 @@ class _Filtered:
         member = getattr(self._namespace, name)
         if name.startswith(self._prefix):
             return member if self._admit(name) else lambda *arguments: None
-        return _Filtered(member, self._admit, self._prefix) if isinstance(member, types.ModuleType) else member
+        return (
+            _Filtered(member, self._admit, self._prefix) if isinstance(member, types.ModuleType | _Filtered) else member
+        )

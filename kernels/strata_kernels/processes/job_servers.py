@@ -22,6 +22,10 @@ importlib.import_module(sys.argv.pop()).main()
 """
 
 
+class NoServerError(CompileError):
+    """A server could not start, or ended by itself. No job is at fault."""
+
+
 class JobServer:
     """Runs `main` of one of our modules, which uses `forking.Channel`. It serves one job at a time."""
 
@@ -56,7 +60,8 @@ class JobServer:
             self._process.stdin.flush()
             answer: Json = json.loads(self._process.stdout.readline())
         except (OSError, ValueError):
-            raise CompileError(f"{self._name} {self._why_gone()}") from None
+            cause = f"{self._name} {self._why_gone()}"
+            raise (CompileError if self._process.returncode < 0 else NoServerError)(cause) from None
         return answer
 
     def run(self, job: Json) -> Json:
@@ -119,7 +124,10 @@ class ServerPool:
 
     def run(self, job: Json) -> Json:
         """As `JobServer.run`."""
-        server = self._take() or self._start()
+        try:
+            server = self._take() or self._start()
+        except FileNotFoundError as error:
+            raise NoServerError(f"{error.filename} could not be started") from None
         try:
             answer = server.run(job)
         except BaseException:

@@ -22,6 +22,7 @@ _START = b"strata-kernels cache 1 %08x\n"
 # The folder may be one that holds other things too, so only such files are ever read or removed.
 _OURS = re.compile(r"([a-z]+-[0-9a-f]{32})\.strata(\.[0-9a-f]{16})?")
 _LOCKS = "strata.locks"
+_BLOCK = 4096  # bytes that even the smallest file takes
 _SLACK = 16  # the folder is measured each time that a process has added this fraction of the limit
 _SECONDS_BETWEEN_TOUCHES = 600
 _SECONDS_TO_WRITE = 3600  # an unfinished file that is older was left by a killed process
@@ -110,12 +111,12 @@ class LocalCache:
 
     def put(self, key: str, parts: dict[str, bytes]) -> CacheEntry:
         entry = self._unwritten[key] = CacheEntry.of(key, parts)
-        if len(entry.data) > self.limit:
+        if _on_disk(len(entry.data)) > self.limit:
             return entry
         unfinished = f"{self.path_of(key)}.{os.urandom(8).hex()}"
         try:
             os.makedirs(self.folder, 0o700, exist_ok=True)
-            self._make_room(len(entry.data))
+            self._make_room(_on_disk(len(entry.data)))
             with open(unfinished, "xb") as file:
                 file.write(entry.data)
             os.replace(unfinished, self.path_of(key))
@@ -157,7 +158,9 @@ class LocalCache:
             for name in filter(None, map(_OURS.fullmatch, os.listdir(self.folder))):
                 with contextlib.suppress(FileNotFoundError):
                     status = os.stat(os.path.join(self.folder, name[0]))
-                    found.append(StoredFile(status.st_mtime, status.st_size, name[0], None if name[2] else name[1]))
+                    found.append(
+                        StoredFile(status.st_mtime, _on_disk(status.st_size), name[0], None if name[2] else name[1])
+                    )
         return sorted(found, key=lambda file: file.used)
 
     def remove(self, file: StoredFile) -> None:
@@ -185,6 +188,10 @@ class LocalCache:
             if excess > 0 if file.key else time.time() - file.used > _SECONDS_TO_WRITE:
                 self.remove(file)
                 excess -= file.size
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK
 
 
 def _parse_limit(text: str) -> int:

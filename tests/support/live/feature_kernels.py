@@ -73,6 +73,14 @@ def move_rows(x, rows, table, count, SCATTERS: tl.constexpr):
 
 
 @triton.jit
+def stored_transposed(a, b, out):
+    side, depth = tl.arange(0, 128), tl.arange(0, 16)
+    left = tl.load(a + side[:, None] * 16 + depth[None, :])
+    right = tl.load(b + depth[:, None] * 128 + side[None, :])
+    tl.store(out + side[:, None] + side[None, :] * 128, tl.dot(left, right))
+
+
+@triton.jit
 def double_after_waiting(x):
     at = tl.program_id(0) * 128 + tl.arange(0, 128)
     tl.extra.cuda.gdc_launch_dependents()

@@ -40,6 +40,8 @@ def _findings(image: BuiltImage, arch: Arch, triton: Version) -> Iterator[tuple[
         yield f"is built with fewer stages {why}", f"It has num_stages={image.fit.stages}.", 0
     if image.fit.pieces > 1:
         yield "has its products staged in pieces to fit shared memory", "A smaller tile may be faster.", 0
+    if not image.fit.coalesces:
+        yield "has uncoalesced loads and stores, to fit shared memory", "A smaller tile would be faster.", 0
     if "scoped-atomics" not in features and _waits_in_a_loop(image.ir.text):
         yield (
             "could hang",

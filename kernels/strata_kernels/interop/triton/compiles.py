@@ -1,6 +1,7 @@
 """The one owner of `triton.compile`, through which Triton's own JIT, Inductor and some programs get their kernels."""
 
 import contextlib
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -44,6 +45,7 @@ def take_compiles(patches: Patches, compile: Compile) -> None:
         original = triton.compile
 
         # A kernel that has run keeps this, even after the patches are undone.
+        @functools.wraps(original)
         def taken(src: Any, target: Any = None, options: Any = None, **rest: Any) -> Any:
             handle = None if patches.undone or _state.is_plain else compile(src, target, dict(options or {}))
             return original(src, target, options, **rest) if handle is None else handle

@@ -29,7 +29,7 @@ from strata_kernels.format.signature import (
     triton_kind,
 )
 from strata_kernels.interop.triton.identity import Watched
-from strata_kernels.interop.triton.launches import own_run, packs_rest
+from strata_kernels.interop.triton.launches import own_run, packs_rest, parse_options
 from strata_kernels.interop.triton.values import stand_in
 from strata_kernels.interop.triton.watching import watch_contents
 
@@ -70,10 +70,9 @@ class Source(NamedTuple):
 
         with _lock, _any_function_hashes():
             backend = make_backend(self.target)
-            # Triton refuses this type, and clusters, for the archs that lack them. Both are lowered for those.
-            parsed = backend.parse_options(self.resolved | {"num_ctas": 1})
-            types = tuple(sorted({*parsed.supported_fp8_dtypes, "fp8e4nv"}))
-            vars(parsed).update(supported_fp8_dtypes=types, num_ctas=self.options.num_ctas)
+            parsed = parse_options(backend, self.resolved | {"num_ctas": self.options.num_ctas})
+            # Triton refuses this type for the archs that lack it. It is lowered for them.
+            vars(parsed).update(supported_fp8_dtypes=tuple(sorted({*parsed.supported_fp8_dtypes, "fp8e4nv"})))
             context = ir.context()
             ir.load_dialects(context)
             backend.load_dialects(context)

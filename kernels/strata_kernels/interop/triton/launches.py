@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import copy
+import functools
 import gc
 import inspect
 import sys
@@ -118,9 +119,23 @@ def own_run() -> Any:
 
 def own_copy(kernel: Any) -> Any:
     """A jitted function that has compiled nothing yet, and has not asked which GPU it is for."""
+
+    def create_binder() -> tuple[Any, ...]:
+        *caches, backend, binder = twin.create_binder()
+        lenient = copy.copy(backend)
+        lenient.parse_options = functools.partial(parse_options, backend)
+        return *caches, lenient, binder
+
     twin = copy.copy(kernel)
-    twin.device_caches = collections.defaultdict(twin.create_binder)
+    twin.device_caches = collections.defaultdict(create_binder)
     return twin
+
+
+def parse_options(backend: Any, given: Arguments) -> Any:
+    """Triton refuses clusters for an arch that lacks them, where the compiler driver does without."""
+    parsed = backend.parse_options(given | {"num_ctas": 1})
+    vars(parsed).update(num_ctas=given.get("num_ctas") or 1)
+    return parsed
 
 
 def _watch_method(kind: type, name: str) -> Iterator[tuple[Any, str, Any]]:

@@ -85,12 +85,15 @@ def _narrow(name: str, rounding: str, saturates: bool) -> Iterator[str]:
     yield "setp.nan.f32 $s_nan, $s_x, $s_x;"
     if saturates:
         yield f"max.f32 $s_x, $s_x, {_single(-kind.largest)}; min.f32 $s_x, $s_x, {_single(kind.largest)};"
-    nan = (1 << kind.bits - 1) - 1  # where a type has no NaN, that is its largest value
+    nan: int | str = (1 << kind.bits - 1) - 1  # where a type has no NaN, that is its largest value
     if name == "f16":
         yield f"cvt.{rounding}.f16.f32 $s_half, $s_x; cvt.u32.u16 $s_x, $s_half;"
     elif name in ("bf16", "tf32"):
         yield from _rounded_digits(kind, rounding)
-        nan = nan if name == "bf16" else nan >> kind.dropped << kind.dropped
+        if name == "tf32":
+            # Rounding away from zero only cuts a NaN's last digits off, which may leave an infinity.
+            yield f"and.b32 $s_z, {'$s_in' if rounding == 'rna' else _MAGNITUDE}, {-1 << kind.dropped};"
+            nan = "$s_z"
     elif name == "ue8m0":
         nan = 255
         yield from _exponent(rounding)

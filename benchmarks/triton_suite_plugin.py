@@ -20,7 +20,7 @@ from strata_kernels.interop.triton.plain_kernel import compiles_in_a_child
 SETTINGS = json.loads(os.environ["SUITE"])
 FOLDER = Path(SETTINGS["folder"])
 _SEED = 21
-_SECONDS = 60
+_SECONDS = 60 if SETTINGS["mode"].startswith("plain") else 180
 _result = {}
 
 

@@ -43,8 +43,8 @@ class Compiling:
     def __init__(self, cache: LocalCache, installation: Installation) -> None:
         self._cache = cache
         self._children = Children(_setting(_KNOBS.time_limit) or DEFAULT_TIME_LIMIT, knobs=_KNOBS)
-        self.helpers = Helpers(installation, self._children)
-        self._slots = threading.Semaphore(_setting(_KNOBS.jobs) or machine_capacity().jobs)
+        self.jobs = _setting(_KNOBS.jobs) or machine_capacity().jobs
+        self.helpers = Helpers(installation, self._children, self.jobs)
         self._running: dict[tuple[str, bool], Future[Outcome]] = {}
         self._lock = threading.Lock()
         self._resting: threading.Timer | None = None
@@ -63,7 +63,7 @@ class Compiling:
 
         def make() -> Outcome:
             try:
-                with self._slots:
+                with self.helpers.slots:
                     return NEEDLESS if is_needless and is_needless() else self._make(key, wanted, arch, without, job[1])
             except NoServerError as error:
                 self.helpers.say_once(

@@ -7,7 +7,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
@@ -44,7 +44,8 @@ _log = logging.getLogger(__name__)
 class Helpers:
     """Any thread may use them."""
 
-    def __init__(self, installation: Installation, children: Children) -> None:
+    def __init__(self, installation: Installation, children: Children, jobs: int) -> None:
+        self.slots = threading.Semaphore(jobs)  # a compile holds one while it has work of its own
         self.installation = installation
         self.children = children
         self.env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
@@ -80,6 +81,10 @@ class Helpers:
             except BaseException as error:
                 ours.set_exception(error)
                 self._results.pop(key, None)
+        elif not future.done():
+            self.slots.release()
+            wait([future])
+            self.slots.acquire()
         result: _T = future.result()
         return result
 

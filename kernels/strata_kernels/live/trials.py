@@ -11,7 +11,7 @@ from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
 
-from strata_kernels.format.signature import Arguments
+from strata_kernels.format.signature import Arguments, canonical
 from strata_kernels.interop.device_queries import on_device
 from strata_kernels.live.entries import NEEDLESS, LiveImage, Outcome
 from strata_kernels.live.images import Live
@@ -20,6 +20,7 @@ from strata_kernels.live.timing import Stopwatch
 from strata_kernels.live.tuning import TunedChoice, Tuning
 from strata_kernels.live.wanted import LeftToTritonError, Wanted
 from strata_kernels.lowering import fitting, gates
+from strata_kernels.lowering.prefetch import PREFETCH
 from strata_kernels.lowering.table import TENSOR_CORES, switches_of
 from strata_kernels.processes.children import CompileError
 from strata_kernels.runtime.launchers import as_function
@@ -54,6 +55,7 @@ class Trials:
         self._started: dict[tuple[_Config, str], Future[Outcome]] = {}
         self._times: dict[str, float] = {}
         self._failure: Exception | None = None
+        self._is_over = False
         self.is_complete = True  # no config was lost to a failure that may pass
 
     def first_lean(self) -> TunedChoice:
@@ -71,12 +73,7 @@ class Trials:
     def fastest(self) -> TunedChoice:
         start = time.monotonic()
         configs = [self._start(config, "")[0] for config in self._configs()]
-        if (
-            "mma" in self._arch.features
-            and fitting.is_old(self._arch)
-            and (products := [each for each in configs if each.weight])
-        ):
-            self._start(min(products, key=lambda each: each.weight), TENSOR_CORES)  # beside the rest, since it is slow
+        self._start_ahead(configs)
         built = self._results([(config, "") for config in configs]) or self._last_resorts(configs)
         best = min(built, key=self._time)
         switches = switches_of(best.image.variant)
@@ -86,6 +83,7 @@ class Trials:
         for other in self._results(jobs):
             if self._time(other) < _NOISE * self._time(best):
                 best = other
+        self._is_over = True
         self._tell_autotuner(built, best, time.monotonic() - start)
         return TunedChoice(best.config.position, best.without, round(self._time(best), 2))
 
@@ -97,6 +95,18 @@ class Trials:
             except CompileTimeAssertionFailure as error:  # as Triton's autotuner does
                 self._failure = error
 
+    def _start_ahead(self, configs: list[_Config]) -> None:
+        """Spare cores start on what may be wanted once the configs are timed, whose stages matter little."""
+        if not ("mma" in self._arch.features and fitting.is_old(self._arch)):
+            return
+        by_weight = sorted((each for each in configs if each.weight), key=lambda each: each.weight)
+        tiles: dict[str, _Config] = {}
+        for config in by_weight:
+            tiles.setdefault(canonical([config.wanted.constants, config.wanted.options.num_warps]), config)
+        jobs = [(config, switch) for config in tiles.values() for switch in (TENSOR_CORES, PREFETCH.name)]
+        for job in jobs[: max(1, self._live.compiling.jobs // 2)]:
+            self._start(*job)
+
     def _start(self, config: _Config, without: str, *, has_rivals: bool = True) -> tuple[_Config, str]:
         def is_hopeless() -> bool:
             done = [
@@ -105,7 +115,7 @@ class Trials:
                 if way == without and future.done()
             ]
             tried = [fitting.Tried(other.weight, _spills(future)) for other, future in done]
-            return fitting.is_hopeless(self._arch, config.weight, tried)
+            return self._is_over or fitting.is_hopeless(self._arch, config.weight, tried)
 
         self._started[config, without] = self._live.start(config.wanted, without, is_hopeless if has_rivals else None)
         return config, without
@@ -145,7 +155,8 @@ class Trials:
         lightest = min(built, key=lambda each: each.config.weight)
         for probe in self._results([self._start(lightest.config, TENSOR_CORES)]):
             if self._time(probe) < min(self._time(lightest), _WITHIN_REACH * self._time(best)):
-                return [each.config for each in built]
+                quickest = sorted(built, key=self._time)[: self._live.compiling.jobs]
+                return [lightest.config, *(each.config for each in quickest)]
         return []
 
     def _time(self, built: _Built) -> float:

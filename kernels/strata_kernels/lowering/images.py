@@ -151,10 +151,11 @@ class Prepared:
         text = self.ir.text
         options = self.ir.options.on(self.arch.features)._replace(num_warps=fit.warps or self.ir.options.num_warps)
         if "cp-async" not in self.arch.features:  # only prefetching reads the count, so more configs share a compile
-            options = options._replace(num_stages=min(_PREFETCHING_STAGES, options.num_stages))
-        if most := fit.stages:
+            most = _PREFETCHING_STAGES if PREFETCH in lowerings else 1
             options = options._replace(num_stages=min(most, options.num_stages))
-            text = LOOP_STAGES.sub(lambda found: str(min(most, int(found[0]))), text)
+        if fewer := fit.stages:
+            options = options._replace(num_stages=min(fewer, options.num_stages))
+            text = LOOP_STAGES.sub(lambda found: str(min(fewer, int(found[0]))), text)
         task = Task(
             lowerings=tuple(lowering.name for lowering in lowerings if lowering.stage != "ptx"),
             arch=self.arch.number,

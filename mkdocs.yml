@@ -22,6 +22,7 @@ nav:
   - Tasks:
       - Tutorial: tutorial.md
       - installing.md
+      - live.md
       - recording.md
       - no-gpu.md
       - torch-compile.md

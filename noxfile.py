@@ -23,6 +23,7 @@ from strata_matrix import BUILD_PLATFORM, CELLS, KNOWN_RELEASES, LOCKED_TRITONS,
 PYPROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BUILD_NEEDS = [*PYPROJECT["project"]["dependencies"], *PYPROJECT["project"]["optional-dependencies"]["build"]]
 FROM_CHECKOUT = {"PYTHONPATH": ":".join(map(str, SOURCES))}
+LIVE_TESTS = "tests/live/test_launches.py", "tests/live/test_features.py"
 PYTEST = ("pytest", "--numprocesses=auto", "--dist=loadscope")
 OLDEST_TRITON = Version.parse(KNOWN_RELEASES["triton"]["supported_from"])
 DIST = ROOT / "dist"
@@ -121,7 +122,7 @@ def slow(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def tritons(session: nox.Session) -> None:
-    """Run the lowerings' tests under each supported Triton, or other tests: nox -s tritons -- tests/activation"""
+    """Test lowerings and live compiles under each supported Triton, or others: nox -s tritons -- tests/activation"""
     prepare_suite(session)
     for release in (each for each in LOCKED_TRITONS if Version.parse(each) >= OLDEST_TRITON):
         # torch only holds CPU tensors in these tests, so the Triton that it pins may be shadowed.
@@ -129,7 +130,7 @@ def tritons(session: nox.Session) -> None:
         if not folder.exists():
             session.install(NO_BYTECODE, "--no-deps", "--target", str(folder), f"triton=={release}.*")
         env = {"PYTHONPATH": f"{folder}:{FROM_CHECKOUT['PYTHONPATH']}", "STRATA_EXPECT_TRITON": release}
-        session.run(*PYTEST, *(session.posargs or ["tests/lowering"]), env=env)
+        session.run(*PYTEST, *(session.posargs or ["tests/lowering", *LIVE_TESTS]), env=env)
 
 
 @nox.session

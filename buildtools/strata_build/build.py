@@ -228,7 +228,8 @@ def _distinct(rows: list[Row]) -> list[Row]:
     variants: dict[str, Variant] = {}
     for row in rows:
         if isinstance(row, Variant):
-            key = canonical([row.kernel, row.signature, row.constants, row.config, row.environment, row.source, row.ir])
+            launch = row.kernel, row.signature, row.constants, row.environment, row.source, row.ir
+            key = canonical([launch, row.config, row.without])
             earlier = variants.setdefault(key, row)
             variants[key] = earlier._replace(tuned_for=sorted({*earlier.tuned_for, *row.tuned_for}))
     blocks = dict.fromkeys(row for row in rows if isinstance(row, KernelBlock))

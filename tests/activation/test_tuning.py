@@ -1,6 +1,7 @@
 """What `tune` does before and after the timing, which tests/gpu covers."""
 
 import json
+import os
 import sys
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from strata_kernels import Cache
 from strata_kernels.runtime.discovery import Installed
 from support.projects import strata_build
-from support.sources import COPY, COPY_TOML
+from support.sources import COPY, COPY_TOML, PRODUCT, product_toml
 from support.standin import Tensor
 
 pytestmark = pytest.mark.isolated
@@ -71,3 +72,30 @@ def test_a_tuner_is_shown_a_declared_kernels_configs(project, machine):
     cache = Cache("demo", installed=only, on_choice=lambda selection, key, trials, values: trials[1].launch())
     cache.kernel("copy")[(1,)](Tensor("float16"), Tensor("float16"), 5)
     assert [call.threads for call in machine.calls("launch")] == [64, 32]
+
+
+def test_a_lowering_that_the_card_is_faster_without_is_left_out_of_the_next_build(project, machine):
+    project.write(product_toml("{ M = 32, K = 32 }"), kernels_py=PRODUCT)
+    machine.start(75)
+    program = """
+from strata_build.workloads import tuner
+from strata_kernels import load
+from support.standin import Machine, Tensor
+import sys, torch, types
+Machine(*sys.argv[1:]).start(75)
+torch.cuda.is_current_stream_capturing = lambda: False
+torch.cuda.device = lambda ordinal: torch.no_grad()
+times = iter([3.0, 2.0, 9.0])
+tuner.Stopwatch = lambda: types.SimpleNamespace(microseconds=lambda launch, restore: next(times))
+load("demo").kernel("product")[(1,)](Tensor("float16"), Tensor("float16"), Tensor(), 5)
+"""
+    out = project.folder / "tuning.json"
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+    command = sys.executable, "-c", program, machine.library, machine.log
+    result = strata_build("tune", "--project", project.folder, "--out", out, "--", *command)
+    assert "without prefetch (2.0 µs)" in result.out, result.err
+    assert json.loads(out.read_text())["format"] == 2
+
+    project.edit("strata.toml", "[cache]", '[cache]\ntuning = ["tuning.json"]')
+    (variant,) = project.built("sm75").variants()
+    assert [each.name for each in variant.lowerings] == ["turing-products", "without-prefetch"]

@@ -9,8 +9,10 @@ import pytest
 
 import strata_kernels
 from strata_build.project.recordings import read_recording
+from strata_build.project.tuning import read_winners
 from strata_kernels.audit.inspection import find_problems
 from strata_kernels.format.manifest import Manifest
+from strata_kernels.format.tuning import format_winners
 from strata_kernels.runtime.driver import Device
 from strata_kernels.runtime.selection import Selection
 from strata_matrix import Version
@@ -72,3 +74,9 @@ def test_a_project_with_its_recording_and_tuning_still_asks_for_the_same_cache(f
 )
 def test_a_recording_of_other_kinds_of_kernel_opens_whole(file):
     assert read_recording([file]).text() == file.read_text()
+
+
+def test_a_tuning_file_that_switches_a_lowering_off_opens_whole():
+    (winner,) = read_winners([V3 / "tuning.json"])
+    assert winner.without == "prefetch"
+    assert format_winners([winner]) == (V3 / "tuning.json").read_bytes()

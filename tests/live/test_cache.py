@@ -1,16 +1,22 @@
 """The local cache: proved hits, many processes, damage, a limit, and nowhere to write."""
 
+import importlib
+import json
 import os
 import random
 import signal
 import time
 
 import pytest
+import triton
 
 from strata_kernels import StrataError
 from strata_kernels.cli import main
-from strata_kernels.runtime.local_cache import LocalCache
+from strata_kernels.interop.triton.identity import identify
+from strata_kernels.interop.triton.syntax import Syntax
+from strata_kernels.runtime.local_cache import LocalCache, user_cache
 from support.live_program import output_of, run_program, start_program
+from support.projects import MEANING
 
 BUMP = "print(bump[(1,)](Tensor(), 7, 128).hash)\n"
 SEVERAL = "for block in (32, 64, 128, 256):\n    bump[(1,)](Tensor(), 7, block)\n"
@@ -52,6 +58,26 @@ def test_a_kernel_that_its_identity_cannot_vouch_for_is_proved_by_its_ir(machine
     outputs = [run_program(machine, folder, "print(fill[(1,)](Tensor()).hash)", VALUE=value) for value in "121"]
     assert ["Compiling" in output for output in outputs] == [True, True, False]
     assert len({output.split()[-1] for output in outputs}) == 2
+
+
+@pytest.mark.isolated
+def test_a_syntax_that_was_kept_gives_the_same_identity(monkeypatch):
+    monkeypatch.syspath_prepend(MEANING)
+    kernels = [
+        each
+        for each in vars(importlib.import_module("meaning_kernels")).values()
+        if isinstance(each, triton.JITFunction)
+    ]
+    assert len(kernels) > 5
+
+    def kept(source):
+        return Syntax.from_json(json.loads(json.dumps(Syntax(source).as_json())))
+
+    for kernel in kernels:
+        fresh, again = identify(kernel), identify(kernel, read=kept)
+        assert again.hash == fresh.hash
+        assert again.unproved == fresh.unproved
+        assert vars(kept(kernel.src)).keys() == vars(Syntax(kernel.src)).keys() - {"_parts"}
 
 
 def test_processes_that_start_at_once_compile_each_kernel_once(machine, folder):
@@ -118,14 +144,14 @@ def test_the_limit_drops_what_was_used_longest_ago_and_only_our_files(tmp_path):
 
 def test_a_limit_of_0_writes_nothing_and_a_misspelt_one_is_named(local_cache, monkeypatch):
     monkeypatch.setenv("STRATA_KERNELS_CACHE_SIZE", "0")
-    cache = LocalCache.of_user()
+    cache = user_cache()
     with cache.making(key(1), 1):
         cache.put(key(1), {"a": b"kept"})
     assert cache.get(key(1)).read("a") == b"kept"
     assert not local_cache.exists()
     monkeypatch.setenv("STRATA_KERNELS_CACHE_SIZE", "lots")
     with pytest.raises(StrataError, match="STRATA_KERNELS_CACHE_SIZE: 'lots' is not a size"):
-        LocalCache.of_user()
+        user_cache()
 
 
 def test_list_and_clear(machine, folder, local_cache, capsys):

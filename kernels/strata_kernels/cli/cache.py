@@ -11,7 +11,7 @@ from strata_kernels.audit.text import counted, printable
 from strata_kernels.errors import StrataError
 from strata_kernels.format.sizes import show_size
 from strata_kernels.live.entries import LiveImage, outcome_in
-from strata_kernels.runtime.local_cache import LocalCache
+from strata_kernels.runtime.local_cache import LocalCache, user_cache
 from strata_matrix import MatrixError
 
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        args.action(LocalCache.of_user(), args)
+        args.action(user_cache(), args)
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -16,6 +16,7 @@ from strata_kernels.format.manifest_writer import write_manifest
 from strata_kernels.format.signature import Constants, reference_to
 from strata_kernels.interop.device_queries import on_device
 from strata_kernels.interop.triton.places import locate
+from strata_kernels.live.compilers import compilers_for
 from strata_kernels.live.entries import FOR_REPLAY, NEEDLESS, PROJECT, STAGES, Outcome, Refusal, outcome_in
 from strata_kernels.live.helpers import Helpers
 from strata_kernels.live.installation import Installation, volta_advice
@@ -23,14 +24,13 @@ from strata_kernels.live.wanted import Wanted
 from strata_kernels.lowering.driver import Refused, compile_variant
 from strata_kernels.lowering.images import BuiltImage
 from strata_kernels.lowering.interface import Candidate, CompileRequest, RefusedError
-from strata_kernels.lowering.ptxas import safety_flags
 from strata_kernels.processes.children import DEFAULT_TIME_LIMIT, Children, Knobs
 from strata_kernels.processes.job_servers import NoServerError
 from strata_kernels.processes.limits import machine_capacity
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.kinds import TRITON
 from strata_kernels.runtime.local_cache import LocalCache
-from strata_matrix import Arch, Cell, Version, arch_for
+from strata_matrix import Arch, Cell, arch_for
 
 _KNOBS = Knobs(jobs="STRATA_KERNELS_JOBS", time_limit="STRATA_KERNELS_TIMEOUT")
 _IDLE_SECONDS = 30
@@ -113,9 +113,12 @@ class Compiling:
         with self._cache.making(key, self._children.time_limit):
             if known := self._known(key, has_rivals=has_rivals):
                 return known
-            if not (found := self.helpers.compilers_for(arch)):
+            if not (found := compilers_for(self.helpers, arch)):
                 return Refusal(f"needs a ptxas that knows {arch} and suits this driver", by_launcher=True)
             cell, compilers = found
+            real = arch_for(driver.device(wanted.device).number)
+            if real and real != arch and (replaying := compilers_for(self.helpers, real)):
+                compilers.replayed_on = replaying[1]
             request = request_for(wanted, cell, without, has_rivals=has_rivals)
             log_detail(__name__, "Compiling %s for %s, with %s", request.label, arch, wanted.options)
             result = compile_variant(request, compilers)
@@ -124,27 +127,17 @@ class Compiling:
             if compilers.lacked_older:
                 self.helpers.say_once(f"fp16 products run without {arch}'s tensor cores. {volta_advice(arch)}")
             image = result.images[0]
-            return outcome_in(self._cache.put(key, _parts(wanted, cell, image) | self._for_replay(wanted, arch, image)))
+            parts = _parts(wanted, cell, image)
+            ptx = image.files[image.variant.ptx].decode()
+            if cubin := compilers.assemble_for_replay(ptx, fuses=wanted.options.enable_fp_fusion):
+                parts[FOR_REPLAY + hashlib.sha256(cubin).hexdigest()] = cubin
+            return outcome_in(self._cache.put(key, parts))
 
     def _refuse(self, key: str, refused: RefusedError) -> Refusal:
         refusal = Refusal(refused.reason, refused.shared, refused.by_launcher, refused.is_hopeless)
         if not refused.by_compiler:  # a compiler that ran out of memory may fail in any way
             self._cache.put(_if_hopeless(key) if refused.is_hopeless else key, refusal.parts())
         return refusal
-
-    def _for_replay(self, wanted: Wanted, arch: Arch, image: BuiltImage) -> dict[str, bytes]:
-        """The driver would assemble one image at a time, and again in each process that has no disk for its cache."""
-        real = arch_for(driver.device(wanted.device).number)
-        if not (real and real != arch and (found := self.helpers.compilers_for(real))):
-            return {}
-        compilers = found[1]
-        flags = [] if wanted.options.enable_fp_fusion else ["--fmad=false"]
-        flags += safety_flags(Version.parse(compilers.releases.ptxas), flags)
-        try:
-            cubin = compilers.assemble(image.files[image.variant.ptx].decode(), f"sm_{real.number}", flags).data
-        except RefusedError:
-            return {}
-        return {FOR_REPLAY + hashlib.sha256(cubin).hexdigest(): cubin}
 
 
 def request_for(wanted: Wanted, cell: Cell, without: str, *, has_rivals: bool = False) -> CompileRequest:

@@ -1,39 +1,26 @@
-"""The compiler driver's `Compilers` for a live compile: the program's own Triton and ptxas, in helper processes."""
+"""The processes that do a program's live compiles, and the sharing of its cores and results among them."""
 
+import contextlib
 import functools
 import logging
 import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, wait
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
 import strata_kernels
 import strata_matrix
-from strata_kernels.errors import StrataError
-from strata_kernels.format.entries import AppliedLowering
 from strata_kernels.format.signature import canonical
-from strata_kernels.live.installation import VOLTA_VARIABLE, Installation
-from strata_kernels.lowering.assembling import assemble
+from strata_kernels.live.installation import Installation
 from strata_kernels.lowering.interface import (
     WORKER,
-    BackEndJob,
-    BackEndOutput,
-    Cubin,
-    LoweredPtx,
-    RefusedError,
-    Releases,
-    raise_failure,
 )
-from strata_kernels.lowering.model import Task
 from strata_kernels.processes.children import Children
-from strata_kernels.processes.job_servers import JobServer, NoServerError, ServerPool
-from strata_kernels.runtime import driver
-from strata_matrix import CELLS, Arch, Cell, Version
+from strata_kernels.processes.job_servers import JobServer, ServerPool
 
 _T = TypeVar("_T")
 _PASSED_ON = ("LD_LIBRARY_PATH", "PYTHONHOME", "TRITON_BACKENDS_IN_TREE")  # a job brings its own settings
@@ -56,17 +43,6 @@ class Helpers:
         self._lock = threading.Lock()
         self._said: set[str] = set()
 
-    def compilers_for(self, arch: Arch) -> "tuple[Cell, LiveCompilers] | None":
-        """With the ptxas that Triton would use, unless only another of its own suits this arch and driver."""
-        bundled = Path(self.installation.triton, "backends/nvidia/bin")
-        chosen = sys.modules["triton.backends.nvidia.compiler"].get_ptxas(arch.number).path
-        for ptxas in (Path(chosen), bundled / "ptxas", bundled / "ptxas-blackwell"):
-            if (release := self._release_of(ptxas)) and (version := Version.parse(release)) >= arch.first_cuda:
-                for cell in CELLS:
-                    if cell.arch == arch and cell.cuda.major == version.major <= driver.driver_version().major:
-                        return cell, LiveCompilers(self, arch, ptxas, release)
-        return None
-
     def once(self, job: Any, work: Callable[[], _T]) -> _T:
         """An autotuner's configs often differ only in what an old card ignores, and then share their jobs."""
         key = canonical(job)
@@ -88,6 +64,17 @@ class Helpers:
         result: _T = future.result()
         return result
 
+    def ahead(self, work: Callable[[], object]) -> None:
+        """If a core is idle, it starts a job whose result `once` may soon be asked for."""
+
+        def run() -> None:
+            with contextlib.suppress(Exception):  # whoever wants the result meets the failure again
+                work()
+            self.slots.release()
+
+        if self.slots.acquire(blocking=False):
+            threading.Thread(target=run, name="strata-kernels compile", daemon=True).start()
+
     def rest(self) -> None:
         """Frees what an idle program should not hold."""
         with self._lock:
@@ -102,7 +89,7 @@ class Helpers:
         if is_new:
             _log.warning("strata-kernels: %s", message)
 
-    def _release_of(self, ptxas: Path) -> str | None:
+    def release_of(self, ptxas: Path) -> str | None:
         if str(ptxas) not in self._releases:
             report = self.children.run([ptxas, "--version"], cwd=Path("/"), env=self.env)[1] if ptxas.is_file() else ""
             found = re.search(r", V(\d+\.\d+\.\d+)", report)
@@ -120,58 +107,8 @@ class Helpers:
         return JobServer("Triton", [_python(), "-S", "-P", "-B"], WORKER, packages, env, self.children)
 
 
-class LiveCompilers:
-    """For one arch."""
-
-    def __init__(self, helpers: Helpers, arch: Arch, ptxas: Path, release: str) -> None:
-        self._helpers = helpers
-        self._ptxas = ptxas
-        self._older = helpers.installation.older_triton if arch.matmul_triton else None
-        older = _release_in(self._older, str(arch.matmul_triton)) if self._older else None
-        self.releases = Releases(sys.modules["triton"].__version__, older, Version.parse(release), release)
-        self.lacked_older = False  # a kernel would have been faster with the older back end
-
-    def run_back_end(self, job: BackEndJob, *, older: bool) -> BackEndOutput:
-        if not (folder := self._older if older else self._helpers.installation.triton):
-            self.lacked_older = True
-            raise RefusedError("needs an older Triton's back end", by_compiler=True)
-        message = {"job": asdict(job)}
-        pool = self._helpers.pools[folder]
-        try:
-            return BackEndOutput.from_answer(self._helpers.once([folder, message], lambda: pool.run(message)))
-        except NoServerError as error:
-            if not older:
-                raise
-            cause = str(error).splitlines()[-1]
-            raise StrataError(
-                f"The Triton that {VOLTA_VARIABLE} names cannot run: {cause} Install it with this Python."
-            ) from None
-
-    def lower_ptx(self, ptx: str, lowerings: Sequence[str], task: Task) -> LoweredPtx:
-        """In a helper, since the program's threads would only take turns at it."""
-        message = {"ptx": ptx, "lowerings": lowerings, "task": task}
-        pool = self._helpers.pools[self._helpers.installation.triton]
-        raise_failure(answer := self._helpers.once(message, lambda: pool.run(message)))
-        return LoweredPtx(answer["text"], list(map(AppliedLowering._make, answer["lowerings"])), answer["opcodes"])
-
-    def assemble(self, ptx: str, target: str, flags: list[str]) -> Cubin:
-        helpers = self._helpers
-        job = str(self._ptxas), ptx, target, flags
-        return helpers.once(job, lambda: assemble(self._ptxas, ptx, target, flags, helpers.env, helpers.children))
-
-
 def _python() -> str:
     """In a program that embeds Python, `sys.executable` may be that program."""
     if os.path.basename(sys.executable or "").startswith("python"):
         return sys.executable
     return os.path.join(sys.base_exec_prefix, "bin", "python{}.{}".format(*sys.version_info))
-
-
-def _release_in(folder: str, wanted: str) -> str:
-    home = Path(folder).parent
-    for metadata in home.glob(f"triton-{wanted}.*.dist-info"):
-        return metadata.stem.removeprefix("triton-")
-    raise StrataError(
-        f"{VOLTA_VARIABLE} names {home}, which has no Triton {wanted}. Unset it, or install that there.",
-        command=f'pip install --no-deps --target "{home}" "triton=={wanted}.*"',
-    )

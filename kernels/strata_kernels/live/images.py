@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from strata_kernels.format.entries import Variant
 from strata_kernels.format.signature import canonical
+from strata_kernels.interop.patches import release_of
 from strata_kernels.live.entries import LiveImage, Outcome, Refusal, outcome_in
-from strata_kernels.live.installation import Installation
+from strata_kernels.live.installation import Installation, why_no_live_compiles
 from strata_kernels.live.wanted import LeftToTritonError, Wanted
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.loading import load_function, make_launcher
-from strata_kernels.runtime.local_cache import LocalCache
+from strata_kernels.runtime.local_cache import user_cache
 from strata_kernels.runtime.selection import Selection
 from strata_matrix import Arch, Target, arch_for
 
@@ -33,7 +34,8 @@ class Live:
 
     def __init__(self, replayed: Arch | None) -> None:
         self._replayed = replayed
-        self.cache = LocalCache.of_user()
+        self.cache = user_cache()
+        self._found: dict[str, LiveImage] = {}
         self._compiling: dict[int, Compiling] = {}
 
     @functools.cached_property
@@ -51,6 +53,8 @@ class Live:
 
     def arch_on(self, device: int) -> Arch:
         """Raises LeftToTritonError."""
+        if reason := why_no_live_compiles(release_of(sys.modules["triton"])):
+            raise LeftToTritonError(reason)
         gpu = driver.device(device)
         if not (arch := self._replayed or arch_for(gpu.number)):
             raise LeftToTritonError(f"sm{gpu.number} is not an arch that this strata-kernels knows")
@@ -80,7 +84,10 @@ class Live:
         return outcome
 
     def outcome(self, wanted: Wanted, without: str = "") -> Outcome:
-        if entry := self.cache.get(self.image_key(wanted, without)):
+        key = self.image_key(wanted, without)
+        if key in self._found:
+            return self._found[key]
+        if entry := self.cache.get(key):
             outcome = outcome_in(entry)
         else:
             from strata_kernels.live.progress import wait_for
@@ -90,6 +97,8 @@ class Live:
             outcome = future.result()
         if isinstance(outcome, Refusal) and outcome.by_launcher:
             raise LeftToTritonError(f"it {outcome.reason}")
+        if isinstance(outcome, LiveImage):
+            self._found[key] = outcome
         return outcome
 
     def start(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
+import stat
 import sys
 from collections.abc import Iterator
 
@@ -23,7 +25,7 @@ _TRITONS_CODE = (
     "compiler",
     "language",
 )
-_OUR_CODE = ("lowering", "faults")
+_OUR_CODE = ("lowering", "faults", "interop/triton", "live")
 _PTXAS_VARIABLES = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH")
 _DEBUGGING = ("MLIR_ENABLE_DUMP", "LLVM_IR_ENABLE_DUMP", "USE_IR_LOC")
 
@@ -41,20 +43,27 @@ class Installation(NamedTuple):
         older = os.environ.get(VOLTA_VARIABLE)
         older = os.path.abspath(os.path.join(os.path.expanduser(older), "triton")) if older else None
         paths = [os.path.join(folder, part) for part in _TRITONS_CODE]
-        paths += [os.path.join(strata_kernels.__path__[0], part) for part in _OUR_CODE]
-        paths += [os.path.join(strata_matrix.__path__[0], "matrix.json")]
         paths += filter(None, [older and os.path.join(older, "_C"), *map(os.environ.get, _PTXAS_VARIABLES)])
-        facts = triton.__version__, strata_kernels.__version__, [sorted(_stamps(path)) for path in paths]
+        facts = triton.__version__, own_fingerprint(), [sorted(_stamps(path)) for path in paths]
         return cls(folder, older, hashlib.sha256(repr(facts).encode()).hexdigest())
+
+
+@functools.cache
+def own_fingerprint() -> str:
+    """Two builds of one version may differ."""
+    paths = [os.path.join(strata_kernels.__path__[0], part) for part in _OUR_CODE]
+    paths.append(os.path.join(strata_matrix.__path__[0], "matrix.json"))
+    facts = strata_kernels.__version__, [sorted(_stamps(path)) for path in paths]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 def _stamps(path: str) -> Iterator[tuple[int, int]]:
     try:
-        if os.path.isdir(path):
+        status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
             for name in os.listdir(path):
                 yield from () if name == "__pycache__" else _stamps(f"{path}/{name}")
         else:
-            status = os.stat(path)
             yield status.st_size, int(status.st_mtime)  # an image's layers keep only whole seconds
     except OSError:
         return

@@ -1,11 +1,13 @@
 """The error for a kernel that its card cannot run. Code that catches Triton's own errors catches it too."""
 
+import functools
 import linecache
 from typing import TYPE_CHECKING, Any
 
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from strata_kernels.errors import UnsupportedError
+from strata_kernels.live.compilers import compilers_for
 from strata_kernels.live.compiling import request_for
 from strata_kernels.live.entries import Refusal
 from strata_kernels.live.wanted import Wanted
@@ -41,12 +43,12 @@ class UncompilableError(_Worded, PTXASError):  # type: ignore[misc]
 def error_for(live: "Live", wanted: Wanted, without: str, refusal: Refusal) -> UnsupportedError:
     arch = live.arch_on(wanted.device)
     compiling = live.compiling
-    found = compiling.helpers.compilers_for(arch)
+    found = compilers_for(compiling.helpers, arch)
     assert found, "a refusal for want of a ptxas is left to Triton"
     request = request_for(wanted, found[0], without)
     (candidate,) = request.candidates
     if refusal.way_out is None:
-        oldest = oldest_arch_for(request, candidate, compiling.helpers.compilers_for)
+        oldest = oldest_arch_for(request, candidate, functools.partial(compilers_for, compiling.helpers))
         compiling.rest_later()
         way_out = f"The oldest arch that it compiles for is {oldest}." if oldest else "It compiles for no newer arch."
         refusal = refusal._replace(way_out=way_out)

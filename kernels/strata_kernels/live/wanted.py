@@ -22,6 +22,7 @@ from strata_kernels.interop.triton.launches import parse_options
 from strata_kernels.interop.triton.settings import Settings, current_settings, relevant_settings, split_settings
 from strata_kernels.interop.triton.specialising import spec_for, stated_spec
 from strata_kernels.live.installation import why_left_to_triton
+from strata_kernels.live.syntax import kept_syntax
 
 if TYPE_CHECKING:
     from strata_kernels.format.kernel_ir import KernelIr
@@ -60,7 +61,7 @@ class Wanted:
         self._stated = stated
         self.passed = passed_objects([*values.values(), stated])
         with on_device(device):
-            self.identity = identify(kernel, self.passed)
+            self.identity = identify(kernel, self.passed, kept_syntax)
         self.settings = relevant_settings(settings, has_dot=self.identity.has_dot)
 
     @functools.cached_property

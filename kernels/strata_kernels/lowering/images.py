@@ -21,7 +21,7 @@ from strata_kernels.lowering.interface import (
 from strata_kernels.lowering.model import Lowering, Task
 from strata_kernels.lowering.prefetch import PREFETCH
 from strata_kernels.lowering.ptx.reading import uses_tensor_cores
-from strata_kernels.lowering.ptxas import NEEDS_NEWER_PTX, SAFE_ALLOCATION, safety_flags
+from strata_kernels.lowering.ptxas import NEEDS_NEWER_PTX, NO_FUSION, SAFE_ALLOCATION, safety_flags
 from strata_kernels.lowering.slow_paths import without_slow_paths
 from strata_kernels.lowering.table import OPTIONAL, SWITCHES, Switch, lowerings_for, why_unremedied
 from strata_matrix import Version, newest_ptx, ptx_driver_floor
@@ -203,7 +203,7 @@ class Prepared:
     def _assemble(self, ptx: str, output: BackEndOutput) -> Cubin:
         releases = self._compilers.releases
         triton = Version.parse(str(releases.older_triton)) if output.handed_over else self.triton
-        flags = [] if self.ir.options.enable_fp_fusion else ["--fmad=false"]
+        flags = [] if self.ir.options.enable_fp_fusion else [NO_FUSION]
         if triton >= _TRITON_ASKS_FOR_IT_SINCE:
             flags.append(SAFE_ALLOCATION)  # as that Triton calls ptxas
         return self._compilers.assemble(ptx, self.arch.triton_target, flags + safety_flags(self._ptxas, flags))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from strata_matrix import Version
 
 SAFE_ALLOCATION = "--regAllocOptLevel=2"
+NO_FUSION = "--fmad=false"
 _FAULTY_ALLOCATION_SINCE = Version(13, 0)
 _ERROR = re.compile(r"ptxas.*?(?:, line (\d+); )?(?:error|fatal)\s*: (.*)")
 _NEEDS_ARCH = re.compile(r"(.*) (?:requires|not supported on) \.target")

@@ -7,6 +7,7 @@ line is a checksum of the rest, its second lists its parts, and those follow, ea
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -73,14 +74,6 @@ class LocalCache:
         self._unwritten: dict[str, CacheEntry] = {}
         self._room = 0  # bytes that may be added before the folder is measured again
         self._locks: int | None = None
-
-    @classmethod
-    def of_user(cls) -> LocalCache:
-        caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-        folder = os.path.expanduser(os.environ.get("STRATA_KERNELS_CACHE") or os.path.join(caches, "strata-kernels"))
-        limit = _parse_limit(text) if (text := os.environ.get("STRATA_KERNELS_CACHE_SIZE")) else DEFAULT_LIMIT
-        has_home = not folder.startswith("~")
-        return cls(os.path.abspath(folder), limit if has_home else 0)
 
     def get(self, key: str) -> CacheEntry | None:
         if entry := self.peek(key):
@@ -188,6 +181,17 @@ class LocalCache:
             if excess > 0 if file.key else time.time() - file.used > _SECONDS_TO_WRITE:
                 self.remove(file)
                 excess -= file.size
+
+
+def user_cache() -> LocalCache:
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    folder = os.path.expanduser(os.environ.get("STRATA_KERNELS_CACHE") or os.path.join(caches, "strata-kernels"))
+    limit = _parse_limit(text) if (text := os.environ.get("STRATA_KERNELS_CACHE_SIZE")) else DEFAULT_LIMIT
+    has_home = not folder.startswith("~")
+    return _shared(os.path.abspath(folder), limit if has_home else 0)
+
+
+_shared = functools.cache(LocalCache)
 
 
 def _on_disk(size: int) -> int:

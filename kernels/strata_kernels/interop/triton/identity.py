@@ -11,7 +11,7 @@ import builtins
 import hashlib
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from strata_kernels.format.signature import (
@@ -54,9 +54,9 @@ class Identity:
         self.watched = watched  # what must stay as it is for the hash to hold
 
 
-def identify(kernel: Any, passed: Iterable[Any] = ()) -> Identity:
+def identify(kernel: Any, passed: Iterable[Any] = (), read: Callable[[str], Syntax] = read_syntax) -> Identity:
     """`passed` are the functions and classes among its arguments. Device queries must answer for the launch's GPU."""
-    walk = _Walk()
+    walk = _Walk(read)
     walk.function(kernel)
     objects = sorted({id(each): (reference_to(each), each) for each in passed}.values(), key=lambda pair: pair[0])
     if len({name for name, _ in objects}) < len(objects):
@@ -69,7 +69,8 @@ def identify(kernel: Any, passed: Iterable[Any] = ()) -> Identity:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, read: Callable[[str], Syntax]) -> None:
+        self._read = read
         self.units: list[dict[str, Any]] = []
         self.watched: dict[tuple[int, str], Watched] = {}
         self.attributes: set[str] = set()
@@ -87,7 +88,7 @@ class _Walk:
             return self._seen[id(function)]
         index = self._seen[id(function)] = len(self.units)
         plain = function.fn
-        syntax = read_syntax(function.src)
+        syntax = self._read(function.src)
         name = function.__name__
         unit: dict[str, Any] = {"kind": type(function).__name__, "syntax": syntax.text}
         self.units.append(unit)
@@ -221,7 +222,7 @@ class _Walk:
             result = function()
         except Exception:
             return None  # it may sit in a branch that is never compiled
-        inside = _Walk()
+        inside = _Walk(self._read)
         inside._seen = dict.fromkeys(self._seen, 0)
         inside.function(function)  # for its globals alone, which may change after the first launch
         self.watched |= inside.watched

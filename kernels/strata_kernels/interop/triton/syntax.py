@@ -7,6 +7,7 @@ from typing import Any
 Attributes = dict[str, "Attributes"]  # the attribute chains read from one name
 _UNHASHED_FIELDS = frozenset({"ctx", "type_comment", "kind", "decorator_list"})
 _MAY_HOLD_INERT = frozenset({"body", "orelse", "finalbody", "values"})
+_SETS = ("assigned", "arguments", "attributes", "kinds", "parameters", "defaults_read")
 
 
 class Syntax:
@@ -26,6 +27,27 @@ class Syntax:
         defaults = filter(None, [*function.args.defaults, *function.args.kw_defaults])
         self.defaults_read = {node.id for value in defaults for node in ast.walk(value) if type(node) is ast.Name}
         self.text = " ".join(self._parts)
+
+    def as_json(self) -> list[Any]:
+        def flagged(chain: Attributes) -> list[Any]:
+            return [id(chain) in self.whole, {name: flagged(rest) for name, rest in chain.items()}]
+
+        return [self.text, flagged(self.read), [sorted(getattr(self, name)) for name in _SETS]]
+
+    @classmethod
+    def from_json(cls, row: list[Any]) -> "Syntax":
+        def chain_of(is_whole: bool, rest: dict[str, Any]) -> Attributes:
+            chain = {name: chain_of(*each) for name, each in rest.items()}
+            if is_whole:
+                syntax.whole.add(id(chain))
+            return chain
+
+        syntax = cls.__new__(cls)
+        syntax.text, read, sets = row
+        syntax.whole = set()
+        syntax.read = chain_of(*read)
+        vars(syntax).update(zip(_SETS, map(set, sets), strict=True))
+        return syntax
 
     @property
     def has_dot(self) -> bool:

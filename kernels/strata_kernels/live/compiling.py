@@ -9,7 +9,7 @@ from concurrent.futures import Future
 
 from strata_kernels import __version__
 from strata_kernels.errors import StrataError, log_detail
-from strata_kernels.format.entries import APART, KernelEntry, LaunchOptions, label
+from strata_kernels.format.entries import APART, KernelEntry, LaunchOptions, label, show
 from strata_kernels.format.kernel_ir import KernelIr
 from strata_kernels.format.manifest import FILE_NAME
 from strata_kernels.format.manifest_writer import write_manifest
@@ -35,6 +35,7 @@ from strata_matrix import Arch, Cell, arch_for
 _KNOBS = Knobs(jobs="STRATA_KERNELS_JOBS", time_limit="STRATA_KERNELS_TIMEOUT")
 _IDLE_SECONDS = 30
 _LABELLED_CONSTANTS = 6
+_LONGEST_LABELLED = 20  # characters. A Gluon layout takes hundreds
 
 
 class Compiling:
@@ -157,6 +158,7 @@ def request_for(wanted: Wanted, cell: Cell, without: str, *, has_rivals: bool = 
             return locate(wanted.source(wanted.options), pattern)
 
     options = wanted.options._asdict().items()
+    short = [item for item in wanted.constants.items() if len(show(item[1])) <= _LONGEST_LABELLED]
     candidate = Candidate(
         config={APART + name if name in kernel.arg_names else name: value for name, value in options},
         front_end=front_end,
@@ -169,7 +171,7 @@ def request_for(wanted: Wanted, cell: Cell, without: str, *, has_rivals: bool = 
     return CompileRequest(
         cell=cell,
         kernel=reference_to(kernel),
-        label=label(kernel.__name__, dict(list(wanted.constants.items())[:_LABELLED_CONSTANTS])),
+        label=label(kernel.__name__, dict(short[:_LABELLED_CONSTANTS])),
         constants=wanted.constants,
         candidates=(candidate,),
         keeps_stages=True,

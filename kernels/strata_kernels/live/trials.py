@@ -1,6 +1,7 @@
 """Compiles an autotuner's configs side by side, and lets the card say which is fastest, and with which lowerings."""
 
 import functools
+import itertools
 import logging
 import sys
 import time
@@ -60,13 +61,17 @@ class Trials:
 
     def first_lean(self) -> TunedChoice:
         """With no timing, the author's order decides, as it does in a build."""
-        configs = []
+        waiting = iter(self._configs())
+        configs: list[_Config] = []
         built: list[_Built] = []
-        for config in self._configs():
-            configs.append(config)
-            built += self._results([self._start(config, "")])
-            if built and built[-1].image.variant.spills <= gates.HEAVY_SPILLS:
-                break
+        # The first that compiles is often good. If it is not, the next ones compile side by side.
+        while batch := list(itertools.islice(waiting, self._live.compiling.jobs if self._has_compiled() else 1)):
+            configs += batch
+            for job in [self._start(config, "") for config in batch]:
+                built += self._results([job])
+                if built and built[-1].image.variant.spills <= gates.HEAVY_SPILLS:
+                    self._is_over = True
+                    return TunedChoice(built[-1].config.position)
         best = min(built or self._last_resorts(configs), key=lambda each: each.image.variant.spills)
         return TunedChoice(best.config.position)
 
@@ -86,6 +91,9 @@ class Trials:
         self._is_over = True
         self._tell_autotuner(built, best, time.monotonic() - start)
         return TunedChoice(best.config.position, best.without, round(self._time(best), 2))
+
+    def _has_compiled(self) -> bool:
+        return any(future.exception() or future.result() != NEEDLESS for future in self._started.values())
 
     def _configs(self) -> Iterable[_Config]:
         for position, config in enumerate(self._tuning.configs):

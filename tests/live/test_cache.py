@@ -5,6 +5,7 @@ import json
 import os
 import random
 import signal
+import threading
 import time
 
 import pytest
@@ -14,6 +15,7 @@ from strata_kernels import StrataError
 from strata_kernels.cli import main
 from strata_kernels.interop.triton.identity import identify
 from strata_kernels.interop.triton.syntax import Syntax
+from strata_kernels.live.slots import Slots
 from strata_kernels.runtime.local_cache import LocalCache, user_cache
 from support.live_program import output_of, run_program, start_program
 from support.projects import MEANING
@@ -84,6 +86,35 @@ def test_processes_that_start_at_once_compile_each_kernel_once(machine, folder):
     processes = [start_program(machine, folder, SEVERAL) for _ in range(4)]
     assert sum(output_of(process).count("Compiling") for process in processes) == 4
     assert len(machine.calls("launch")) == 16
+
+
+def test_ranks_that_tune_the_same_configs_in_other_orders_compile_each_once(machine, folder):
+    program = """
+    import os, random
+    configs = [triton.Config({"BLOCK": block}, 4, stages) for block in (32, 64, 128) for stages in (2, 3, 4)]
+    random.Random(os.environ["RANK"]).shuffle(configs)
+    triton.autotune(configs, [], do_bench=lambda launch, quantiles: [1])(bump)[(1,)](Tensor(), 7)
+    """
+    env = {"STRATA_KERNELS_JOBS": "2", "STRATA_KERNELS_TIMEOUT": "30"}
+    processes = [start_program(machine, folder, program, RANK=str(rank), **env) for rank in range(4)]
+    assert sum(output_of(process).count("Compiling") for process in processes) == 9
+
+
+def test_a_lent_core_comes_back_without_waiting():
+    """Its holder may have a lock that the core's borrower waits for, through another process."""
+    slots = Slots(1)
+
+    def lend():
+        with slots.held(), slots.lent():
+            assert slots.take(waits=False)
+
+    thread = threading.Thread(target=lend, daemon=True)
+    thread.start()
+    thread.join(10)
+    assert not thread.is_alive()
+    assert not slots.take(waits=False)
+    slots.give_back()
+    assert slots.take(waits=False)
 
 
 def test_a_process_that_is_killed_as_it_compiles_holds_up_no_other(machine, folder):

@@ -64,7 +64,7 @@ class Compiling:
 
         def make() -> Outcome:
             try:
-                with self.helpers.slots:
+                with self.helpers.slots.held():
                     return NEEDLESS if is_needless and is_needless() else self._make(key, wanted, arch, without, job[1])
             except NoServerError as error:
                 self.helpers.say_once(

@@ -16,6 +16,7 @@ import strata_kernels
 import strata_matrix
 from strata_kernels.format.signature import canonical
 from strata_kernels.live.installation import Installation
+from strata_kernels.live.slots import Slots
 from strata_kernels.lowering.interface import (
     WORKER,
 )
@@ -32,7 +33,7 @@ class Helpers:
     """Any thread may use them."""
 
     def __init__(self, installation: Installation, children: Children, jobs: int) -> None:
-        self.slots = threading.Semaphore(jobs)  # a compile holds one while it has work of its own
+        self.slots = Slots(jobs)
         self.installation = installation
         self.children = children
         self.env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
@@ -58,9 +59,8 @@ class Helpers:
                 ours.set_exception(error)
                 self._results.pop(key, None)
         elif not future.done():
-            self.slots.release()
-            wait([future])
-            self.slots.acquire()
+            with self.slots.lent():
+                wait([future])
         result: _T = future.result()
         return result
 
@@ -70,9 +70,9 @@ class Helpers:
         def run() -> None:
             with contextlib.suppress(Exception):  # whoever wants the result meets the failure again
                 work()
-            self.slots.release()
+            self.slots.give_back()
 
-        if self.slots.acquire(blocking=False):
+        if self.slots.take(waits=False):
             threading.Thread(target=run, name="strata-kernels compile", daemon=True).start()
 
     def rest(self) -> None:

@@ -32,9 +32,11 @@ def test_a_traceback_is_shown_only_when_asked_for(command):
 
 
 def test_verbose_says_why_a_config_was_passed_over(project):
-    project.write(COPY_TOML + "configs = [{ num_warps = 64 }, { num_warps = 1 }]", kernels_py=COPY)
-    assert "it needs 2048 threads" in project.build("sm80", "--verbose").err
-    assert "it needs 2048 threads" not in project.build("sm80").err
+    project.write(
+        COPY_TOML.replace("constants = { BLOCK = [64] }", "configs = [{ BLOCK = 48 }, { BLOCK = 64 }]"), kernels_py=COPY
+    )
+    assert "must be a power of 2" in project.build("sm80", "--verbose").err
+    assert "must be a power of 2" not in project.build("sm80").err
     assert strata_build("--verbose", "matrix").status == 0
 
 

@@ -15,8 +15,9 @@ from support.standin import Tensor
 HALF = Tensor("float16")
 # Its time is least for 8 warps, and without prefetching.
 TUNED = """
-import json
 from strata_kernels.live import trials
+
+logging.getLogger("strata_kernels.live.compiling").setLevel("INFO")  # its threads would write between our lines
 
 def measure(self, built):
     print("timed")
@@ -139,7 +140,7 @@ def test_a_long_wait_shows_progress(start, machine, monkeypatch, caplog):
 
 
 def test_an_exported_project_builds_what_ran_with_its_winner(machine, folder, tmp_path, capsys):
-    live = run_program(machine, folder, TUNED + "bump[(1,)](Tensor(), 7, 128)").splitlines()[-2]
+    live = run_program(machine, folder, TUNED + "bump[(1,)](Tensor(), 7, 128)").splitlines()[-1]
     project = Project(tmp_path / "My Models")
     assert main(["cache", "export", str(project.folder)]) == 0
     assert "Wrote my-models-kernels, with 2 kernels from live_kernels." in capsys.readouterr().out

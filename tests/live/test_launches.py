@@ -139,6 +139,17 @@ def test_heuristics_and_tritons_hooks_are_called(start, machine):
     assert machine.last.name == "count"
 
 
+def test_a_wrapper_that_came_before_activation_sees_each_real_launch_and_no_other(start):
+    kernels = start(60, activate=False)
+    own = triton.JITFunction.run
+    seen = []
+    triton.JITFunction.run = lambda kernel, *args, **kwargs: seen.append(kwargs["bins"]) or own(kernel, *args, **kwargs)
+    strata_kernels.activate()
+    for _ in range(2):
+        assert "membar.gl" in kernels.count[(1,)](INTEGERS, INTEGERS, 32).asm["ptx"]
+    assert seen == [INTEGERS] * 2
+
+
 def test_a_direct_compile_is_lowered_and_launches_where_it_is_first_used(start, machine):
     kernels = start(60)
     source = ASTSource(kernels.count, {"values": "*i32", "bins": "*i32"}, {"BLOCK": 64})

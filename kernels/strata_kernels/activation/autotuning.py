@@ -8,7 +8,7 @@ from strata_kernels.activation.active import autotuners_miss
 from strata_kernels.activation.serving import Found, RepeatedMiss, ServedKernel, make_dispatcher
 from strata_kernels.errors import CacheError, MissError, StrataError, UnsupportedError, log_detail
 from strata_kernels.format.entries import tuning_id
-from strata_kernels.format.signature import Arguments, Constants, NotAValueError
+from strata_kernels.format.signature import Arguments, Constants
 from strata_kernels.interop.triton.autotuners import look_at_config, note_as_tuned, pruned_configs, tuning_key
 from strata_kernels.interop.triton.launches import diverted, packed, run_config
 from strata_kernels.runtime.matching import generality
@@ -163,12 +163,12 @@ class ServedAutotuner:
     def _decide_live(self, decision: _Decision, configs: list[Any], args: tuple[Any, ...], kwargs: Arguments) -> None:
         from strata_kernels.live.choices import choose
         from strata_kernels.live.tuning import Tuning
-        from strata_kernels.live.wanted import LeftToTritonError
+        from strata_kernels.live.wanted import LeftToTritonError, NeedsJitError
 
         tuning = Tuning(self.tuner, list(configs), args, kwargs, decision.device)
         try:
             choice = choose(self.served.active.live(), tuning)
-        except (LeftToTritonError, NotAValueError) as error:
+        except (LeftToTritonError, NeedsJitError) as error:
             log_detail(__name__, "Triton's autotuner chooses for %s: %s", self.served.kernel.__name__, error)
         except UnsupportedError as error:
             decision.failure = RepeatedMiss(error)

@@ -7,13 +7,13 @@ from typing import Any
 from strata_kernels.activation.active import Active, is_in_autotuners_miss
 from strata_kernels.activation.proof import Prover
 from strata_kernels.errors import log_detail
-from strata_kernels.format.signature import Arguments, NotAValueError
+from strata_kernels.format.signature import Arguments
 from strata_kernels.interop.triton.compiles import plain_triton
 from strata_kernels.interop.triton.handles import Handle
 from strata_kernels.interop.triton.launches import Delegate, own_copy
 from strata_kernels.live.entries import Refusal
 from strata_kernels.live.notes import keep_note
-from strata_kernels.live.wanted import LeftToTritonError, wanted_for_launch
+from strata_kernels.live.wanted import LeftToTritonError, NeedsJitError, wanted_for_launch
 
 
 class LiveKernel:
@@ -35,8 +35,8 @@ class LiveKernel:
             if _is_jit_watched():
                 return self._through_jit
             outcome = live.outcome(wanted, without)
-        except NotAValueError as error:
-            log_detail(__name__, "Triton's JIT binds the arguments of %s, since one is %s", kernel.__name__, error)
+        except NeedsJitError as error:
+            log_detail(__name__, "Triton's JIT binds the arguments of %s, since %s", kernel.__name__, error)
             return self._through_jit
         except LeftToTritonError as error:
             log_detail(__name__, "Triton compiles %s by itself, since %s", kernel.__name__, error)

@@ -18,7 +18,7 @@ from strata_kernels.format.signature import (
 )
 from strata_kernels.interop.device_queries import on_device
 from strata_kernels.interop.triton.identity import Watched, identify
-from strata_kernels.interop.triton.launches import parse_options
+from strata_kernels.interop.triton.launches import is_launch_path_replaced, parse_options
 from strata_kernels.interop.triton.settings import Settings, current_settings, relevant_settings, split_settings
 from strata_kernels.interop.triton.specialising import spec_for, stated_spec
 from strata_kernels.live.installation import why_left_to_triton
@@ -33,6 +33,10 @@ Bind = Callable[[Arguments, LaunchOptions], "Source"]  # from the constexprs and
 
 class LeftToTritonError(Exception):
     """The compiler driver cannot take a job that plain Triton may. The message says why."""
+
+
+class NeedsJitError(Exception):
+    """Only Triton's own JIT can bind this launch. Its compile is live all the same. The message says why."""
 
 
 class Wanted:
@@ -98,13 +102,9 @@ class Wanted:
     def front_end(self, options: LaunchOptions) -> "KernelIr":
         from dataclasses import replace
 
-        from strata_kernels.interop.triton.front_end import PatchedRunError
-
         with on_device(self.device):
             try:
                 return replace(self.source(options).make_ir(), settings=self.settings)
-            except PatchedRunError as error:
-                raise LeftToTritonError(str(error)) from None
             except Exception as error:
                 sys.modules["triton.compiler.compiler"].filter_traceback(error)
                 raise
@@ -123,15 +123,20 @@ def _encoded(value: Any) -> Any:
 
 
 def wanted_for_launch(kernel: Any, bound: Arguments, device: int) -> Wanted:
-    """Raises LeftToTritonError, or NotAValueError for arguments that only Triton's own binder can tell apart."""
+    """Raises LeftToTritonError or NeedsJitError."""
     declared = sys.modules["triton.backends.nvidia.compiler"].CUDAOptions.__dataclass_fields__
     for name in bound.keys() - kernel.arg_names - OPTIONS.keys():
         if name[0] != APART and bound[name] is not None and bound[name] != getattr(declared.get(name), "default", None):
             raise LeftToTritonError(f"it sets {name}")
+    if is_launch_path_replaced():
+        raise NeedsJitError("something else has patched JITFunction.run")
     if absent := [name for name in kernel.arg_names if name not in bound]:
-        raise NotAValueError(f"{absent[0]} is missing")
-    signature = {param.name: spec_for(param, bound[param.name]) for param in kernel.params if not param.is_constexpr}
-    encode_constant([bound[name] for name in kernel.arg_names if name not in signature])
+        raise NeedsJitError(f"{absent[0]} is missing")
+    try:
+        signature = {each.name: spec_for(each, bound[each.name]) for each in kernel.params if not each.is_constexpr}
+        encode_constant([bound[name] for name in kernel.arg_names if name not in signature])
+    except NotAValueError as error:
+        raise NeedsJitError(f"one is {error}") from None
 
     def bind(constexprs: Arguments, options: LaunchOptions) -> "Source":
         from strata_kernels.interop.triton.front_end import bind_source

@@ -39,10 +39,6 @@ TYPED_BY_CALLER = "_strata_typed_by_caller"  # set on a kernel whose signature o
 _lock = threading.RLock()
 
 
-class PatchedRunError(RuntimeError):
-    """Something has put a launch path of its own in place of Triton's."""
-
-
 class _BoundError(Exception):
     """Carries what Triton was about to compile out of its launch path."""
 
@@ -163,7 +159,7 @@ def _bind(kernel: Any, values: Arguments, options: Constants) -> tuple[Any, Any,
         source, target, resolved = bound.args
         source.fn = kernel
         return source, target, resolved | shadowed
-    raise PatchedRunError("Triton's launch path ended without compiling. Something else has patched JITFunction.run")
+    raise RuntimeError("Triton's launch path ended without compiling. Something else has patched JITFunction.run")
 
 
 def _settle_types(kernel: Any, source: Any, signature: Signature) -> Signature:

@@ -117,6 +117,11 @@ def own_run() -> Any:
     return _first_runs.get(jit_function) or jit_function.run
 
 
+def is_launch_path_replaced() -> bool:
+    """Whether something patched JITFunction.run before we did. It would take a launch on stand-ins for a real one."""
+    return bool(getattr(own_run(), "__globals__", {}).get("__name__") != "triton.runtime.jit")
+
+
 def own_copy(kernel: Any) -> Any:
     """A jitted function that has compiled nothing yet, and has not asked which GPU it is for."""
 

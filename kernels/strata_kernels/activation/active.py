@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
-import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from strata_kernels.errors import DriverError, MissWarning, StrataError, log_detail
 from strata_kernels.format.signature import BY_PATH, NotAValueError, reference_to
+from strata_kernels.interop.thread_flags import ThreadFlag
 from strata_kernels.interop.triton.launches import Interceptor
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.cache import Cache, replayed_arch
@@ -17,27 +17,8 @@ if TYPE_CHECKING:
     from strata_kernels.format.recording import Line, RecordingWriter
     from strata_kernels.live.images import Live
 
-
-class _Autotuning(threading.local):
-    has_missed = False
-
-
-_autotuning = _Autotuning()
-
-
-@contextlib.contextmanager
-def autotuners_miss() -> Iterator[None]:
-    """Within the block, this thread's launches are part of an autotuner's miss, which has been handled as a whole."""
-    before = _autotuning.has_missed
-    _autotuning.has_missed = True
-    try:
-        yield
-    finally:
-        _autotuning.has_missed = before
-
-
-def is_in_autotuners_miss() -> bool:
-    return _autotuning.has_missed
+# While it is set, launches are part of an autotuner's miss, which has been handled as a whole.
+autotuners_miss = ThreadFlag()
 
 
 class Active:

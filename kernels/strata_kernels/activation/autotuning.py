@@ -65,12 +65,12 @@ class ServedAutotuner:
         if decision.failure:
             decision.failure()
         if decision.config is None:
-            with autotuners_miss():
+            with autotuners_miss.set():
                 return self.served.active.interceptor.triton_autotune(self.tuner, *args, **kwargs)
         self.tuner.best_config = decision.config
         if not is_new:
             return self._run_config(decision.config, decision.without, args, kwargs)
-        with autotuners_miss() if decision.has_missed else contextlib.nullcontext():
+        with autotuners_miss.set() if decision.has_missed else contextlib.nullcontext():
             handle = self._run_config(decision.config, decision.without, args, kwargs)
         if self._is_direct:
             self._remember(decision.config, decision.without, args, given)

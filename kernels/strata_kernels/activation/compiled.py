@@ -75,7 +75,7 @@ class CompiledServer(InductorHooks):
             return None
 
         def compile_plainly() -> None:
-            with for_real_gpu(autotuner), own_compiler():
+            with for_real_gpu(autotuner), own_compiler.set():
                 compile_as_usual()
 
         if not active.may_compile:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from strata_kernels.activation.active import Active, is_in_autotuners_miss
+from strata_kernels.activation.active import Active, autotuners_miss
 from strata_kernels.activation.proof import Prover
 from strata_kernels.errors import log_detail
 from strata_kernels.format.signature import Arguments
@@ -49,7 +49,7 @@ class LiveKernel:
             if warmup:
                 return too_large(live, wanted, outcome)
             raise error_for(live, wanted, without, outcome)
-        if not is_in_autotuners_miss():
+        if not autotuners_miss.is_set:
             keep_note(live, wanted, _describing(kernel, bound))
         selection, launcher = live.load(outcome, device, kernel)
         return Handle(kernel, selection, outcome.variant, launcher)

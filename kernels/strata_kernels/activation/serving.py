@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from strata_kernels import _launcher
-from strata_kernels.activation.active import Active, is_in_autotuners_miss
+from strata_kernels.activation.active import Active, autotuners_miss
 from strata_kernels.activation.proof import Prover, edited
 from strata_kernels.errors import CacheError, HostTensorError, LaunchError, MissError, StrataError, UnsupportedError
 from strata_kernels.format.entries import APART, OPTIONS, KernelEntry, Variant
@@ -239,7 +239,7 @@ class ServedKernel:
 
             return describe_launch(self.kernel, bound)
 
-        is_handled = is_in_autotuners_miss()
+        is_handled = autotuners_miss.is_set
         try:
             return self.handle(*next(self.find(bound, device, explain=not is_handled)))
         except (MissError, CacheError) as error:

@@ -29,8 +29,8 @@ def check_triton(version: str | None, number: int) -> Finding:
         fix = Fix("Install a strata-kernels that knows this Triton.", update_command())
         return Finding("warning", _TOPIC, f"{version} is newer than this strata-kernels, so activation is refused", fix)
     arch = arch_for(number)
-    if not arch or why_no_live_compiles(release):
-        reason = why_no_live_compiles(release) or f"sm{number} is not a known arch"
+    if (reason := why_no_live_compiles(release)) or not arch:
+        reason = reason or f"sm{number} is not a known arch"
         return Finding("note", _TOPIC, f"{version} compiles by itself whatever the wheels lack, since {reason}")
     details = [f"{each.name}: {each.effect}" for each in lowerings_of_arch(arch)]
     details += [f"avoids {fault.name}: Triton {release} {fault.effect}" for fault in triton_faults(release, number)]

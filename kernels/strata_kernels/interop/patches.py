@@ -25,13 +25,13 @@ def is_supported(package: Any) -> bool:
 
 
 def check_release(package: Any) -> None:
+    if is_supported(package):
+        return
     name = package.__name__
     found = release_of(package)
     oldest, supported, newest = (
         Version.parse(KNOWN_RELEASES[name][key]) for key in ("oldest", "supported_from", "newest")
     )
-    if is_supported(package):
-        return
     support = f"strata-kernels {__version__} supports {name} {supported} to {newest}, and this is {name} {found}."
     if oldest <= found < supported:
         warnings.warn(f"{support} It is not tested with that release.", stacklevel=1)

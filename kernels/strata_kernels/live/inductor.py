@@ -7,6 +7,7 @@ from typing import Any
 
 from strata_kernels.errors import log_detail
 from strata_kernels.interop.device_queries import on_device
+from strata_kernels.interop.inductor.hooks import retarget
 from strata_kernels.interop.inductor.kernels import compile_arguments, describe_kernel
 from strata_kernels.live.entries import Refusal
 from strata_kernels.live.images import Live
@@ -45,7 +46,7 @@ def start_kernel(
                     if not isinstance(live.outcome(each), Refusal)
                 ]
                 autotuner.configs = fitting or configs
-        autotuner.device_props = autotuner.device_props._replace(cc=arch.number, major=arch.number // 10)
+        retarget(autotuner, arch.number)
         with on_device(device):
             compile_as_usual()
 

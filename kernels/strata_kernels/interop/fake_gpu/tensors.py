@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from strata_kernels.format.signature import Arguments
 from strata_kernels.interop.fake_gpu.errors import NeedsGpuError
 from strata_kernels.interop.patches import Patches
+from strata_kernels.interop.thread_flags import ThreadFlag
 
 GPU = torch.device("cuda", 0)
 _CPU = torch.device("cpu")
@@ -69,31 +70,25 @@ def on_cpu(device: Any) -> Any:
     return _CPU if not isinstance(device, _Tensor) and names_gpu(device) else device
 
 
-class _Suspension(threading.local):
-    active = False
-
-
 class CpuAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self._suspension = _Suspension()
+        self._suspension = ThreadFlag()
 
     @property
     def is_suspended(self) -> bool:
-        return self._suspension.active
+        return self._suspension.is_set
 
     @contextlib.contextmanager
     def suspended(self) -> Iterator[None]:
         """Within the block, this thread sees torch's tensors as they are."""
-        before = self._suspension.active
-        self._suspension.active = True
-        stack = torch.overrides._get_current_function_mode_stack()
-        _set_modes([mode for mode in stack if mode is not self])
-        try:
-            yield
-        finally:
-            _set_modes(stack)
-            self._suspension.active = before
+        with self._suspension.set():
+            stack = torch.overrides._get_current_function_mode_stack()
+            _set_modes([mode for mode in stack if mode is not self])
+            try:
+                yield
+            finally:
+                _set_modes(stack)
 
     def unseen(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with self.suspended():

@@ -43,11 +43,15 @@ def keep_our_driver(patches: Patches) -> None:
     )
 
 
+def retarget(autotuner: Any, number: int) -> None:
+    """Inductor will compile this generated kernel for that arch."""
+    autotuner.device_props = autotuner.device_props._replace(cc=number, major=number // 10)
+
+
 @contextlib.contextmanager
 def for_real_gpu(autotuner: Any) -> Iterator[None]:
     """Within the block, a generated kernel is compiled for the GPU that is there, whichever card it was made for."""
-    number = driver.device(autotuner.device_props.index or 0).number
-    autotuner.device_props = autotuner.device_props._replace(cc=number, major=number // 10)
+    retarget(autotuner, driver.device(autotuner.device_props.index or 0).number)
     with real_device():
         yield
 
@@ -161,7 +165,7 @@ class InductorHooks:
             as_usual = functools.partial(original, autotuner, *args, **kwargs)
             # A C++ wrapper launches its cubins by itself.
             if autotuner.device_props.type != "cuda" or autotuner.inductor_meta.get("store_cubin"):
-                with own_compiler():
+                with own_compiler.set():
                     as_usual()
             elif not autotuner.launchers:
                 finish = vars(autotuner).pop(_UNFINISHED, None) or self.precompile(autotuner, as_usual)

@@ -3,40 +3,23 @@
 import contextlib
 import functools
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from strata_kernels.interop.device_queries import real_device
 from strata_kernels.interop.patches import Patches
+from strata_kernels.interop.thread_flags import ThreadFlag
 
 # It takes the source, the target and the options. It gives a handle, or None to leave the job to Triton.
 Compile = Callable[[Any, Any, dict[str, Any]], Any]
 _HOMES = ("triton", "triton.compiler", "triton.compiler.compiler")
-
-
-class _State(threading.local):
-    is_plain = False
-
-
-_state = _State()
-
-
-@contextlib.contextmanager
-def own_compiler() -> Iterator[None]:
-    """Within the block, this thread's calls of `triton.compile` are Triton's own."""
-    before = _state.is_plain
-    _state.is_plain = True
-    try:
-        yield
-    finally:
-        _state.is_plain = before
+own_compiler = ThreadFlag()  # while it is set, calls of `triton.compile` are Triton's own
 
 
 @contextlib.contextmanager
 def plain_triton() -> Iterator[None]:
     """Triton compiles by itself, for the real GPU."""
-    with own_compiler(), real_device():
+    with own_compiler.set(), real_device():
         yield
 
 
@@ -47,7 +30,7 @@ def take_compiles(patches: Patches, compile: Compile) -> None:
         # A kernel that has run keeps this, even after the patches are undone.
         @functools.wraps(original)
         def taken(src: Any, target: Any = None, options: Any = None, **rest: Any) -> Any:
-            handle = None if patches.undone or _state.is_plain else compile(src, target, dict(options or {}))
+            handle = None if patches.undone or own_compiler.is_set else compile(src, target, dict(options or {}))
             return original(src, target, options, **rest) if handle is None else handle
 
         for home in _HOMES:

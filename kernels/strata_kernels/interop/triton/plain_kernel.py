@@ -109,7 +109,7 @@ class PlainKernel:
         rest = packs_rest(twin)
         by_position = twin.params[: twin.arg_names.index(rest) if rest else count]
         args = [*(named.pop(param.name, param.default) for param in by_position), *(named.pop(rest) if rest else ())]
-        with on_device(self._gpu.ordinal), own_compiler():
+        with on_device(self._gpu.ordinal), own_compiler.set():
             return own_run()(twin, *args, grid=grid, warmup=warmup, **named)
 
     def _create_binder(self) -> Any:

@@ -80,7 +80,8 @@ def main() -> None:
         results = run(args.tests, counts, args.jobs, top, [])
         failed = sorted({row["test"] for rows in results.values() for row in rows if kind_of(row) in _FAILURES})
         (top / "failed.txt").write_text("\n".join(failed))
-        native = run(args.tests, {"native": len(failed)}, args.jobs, top, [str(top / "failed.txt")])["native"]
+        again = {"native": len(failed)}
+        native = run(args.tests, again, args.jobs, top, [str(top / "failed.txt")])["native"] if failed else []
     excused = {row["test"] for row in native if row["outcome"] != "passed"}
     for mode, rows in results.items():
         kinds = {row["test"]: "fails natively" if row["test"] in excused else kind_of(row) for row in rows}

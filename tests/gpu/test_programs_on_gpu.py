@@ -40,7 +40,7 @@ def wheel_for(arch, tmp_path):
         strata_build("record", "--arch", arch, "--out", project.folder / "launches.jsonl", "--", *command)
         project.built(arch, "--all-configs")
         folder = project.dist
-    return next(Path(folder).glob(f"programs_{arch}_*"))
+    return next(Path(folder).absolute().glob(f"programs_{arch}_*"))
 
 
 @pytest.mark.parametrize("arch", ["sm90", "sm75", "sm61"])

@@ -1,5 +1,6 @@
 """The instructions of PTX text, inline assembly included."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -34,18 +35,24 @@ class Instruction(NamedTuple):
 
 def read_instructions(ptx: str) -> Iterator[Instruction]:
     """Those that have a qualifier, which are all that compute a value."""
-    return (_instruction(found) for found in _STATEMENT.finditer(ptx) if found[2])
+    return (instruction for _, instruction in _parsed(ptx))
 
 
 def rewrite_instructions(ptx: str, rewrite: Callable[[Instruction], str | None]) -> str | None:
     """The new PTX, or None if `rewrite` gave None for every instruction. It gets those of `read_instructions`."""
-
-    def replacement(found: re.Match[str]) -> str:
-        new = rewrite(_instruction(found)) if found[2] else None
-        return found[0] if new is None else new
-
-    rewritten = _STATEMENT.sub(replacement, ptx)
+    pieces: list[str] = []
+    copied = 0
+    for found, instruction in _parsed(ptx):
+        if (new := rewrite(instruction)) is not None:
+            pieces += ptx[copied : found.start()], new
+            copied = found.end()
+    rewritten = "".join([*pieces, ptx[copied:]])
     return None if rewritten == ptx else rewritten
+
+
+@functools.lru_cache(maxsize=4)  # one lowering after another reads the same text
+def _parsed(ptx: str) -> list[tuple[re.Match[str], Instruction]]:
+    return [(found, _instruction(found)) for found in _STATEMENT.finditer(ptx) if found[2]]
 
 
 def _instruction(found: re.Match[str]) -> Instruction:

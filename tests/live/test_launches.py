@@ -237,6 +237,21 @@ def test_a_tile_that_is_too_large_fails_where_and_as_it_does_in_triton(start, ma
     assert machine.calls("launch") == []
 
 
+def test_too_many_threads_are_out_of_resources_as_in_triton(start):
+    with pytest.raises(OutOfResources, match="needs 4096 threads") as refused:
+        start(75).bump[(1,)](Tensor(), 7, 4096, num_warps=128)
+    assert refused.value.name == "threads"
+    assert refused.value.required == 4096
+
+
+def test_a_value_beyond_its_annotation_wraps_as_in_triton(start, machine):
+    kernels = start(75)
+    kernels.annotated[(1,)](INTEGERS, True, 5, 7)
+    assert machine.last.parameters[1:4] == ["01", "05", "07000000"]
+    kernels.annotated[(1,)](INTEGERS, 3, 200, -2)
+    assert machine.last.parameters[1:4] == ["03", "c8", "feffffff"]
+
+
 def test_a_compiler_that_dies_is_an_error_and_is_not_remembered(start, tmp_path):
     real = Path(triton.__file__).parent / "backends/nvidia/bin/ptxas"
     flaky = tmp_path / "ptxas"

@@ -53,6 +53,7 @@ class Manifest:
     cell: Cell
     toolchain: dict[str, str]
     extensions: dict[str, list[str]]  # the names of those libraries that are extensions, by their loaders
+    wraps_integers = False  # whether a value beyond its parameter's type wraps around, or is refused
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = os.fspath(folder)

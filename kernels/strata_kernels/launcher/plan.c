@@ -38,6 +38,7 @@ static inline bool pack(char code, const Leaf *leaf, uint64_t *slot) {
     case 'h': return in_range(leaf, INT16_MIN, INT16_MAX);
     case 'H': return in_range(leaf, 0, UINT16_MAX);
     case 'I': return in_range(leaf, 0, UINT32_MAX);
+    case 'w': return leaf->kind == LEAF_SIGNED || leaf->kind == LEAF_UNSIGNED;  // it wraps around
     case 'Q': return leaf->kind == LEAF_UNSIGNED || in_range(leaf, 0, INT64_MAX);
   }
   double real;

@@ -18,6 +18,8 @@ _REFUSAL = "refusal.json"
 class LiveManifest(Manifest):
     """It has one variant. Its entry is in memory, so the cache may drop the file."""
 
+    wraps_integers = True  # as in Triton, where an annotation is too narrow. No other variant could take the value
+
     def __init__(self, entry: CacheEntry) -> None:
         self._entry = entry
         super().__init__(entry.key)

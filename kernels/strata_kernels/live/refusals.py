@@ -11,6 +11,7 @@ from strata_kernels.live.compilers import compilers_for
 from strata_kernels.live.compiling import request_for
 from strata_kernels.live.entries import Refusal
 from strata_kernels.live.wanted import Wanted
+from strata_kernels.lowering.gates import MAX_THREADS
 from strata_kernels.lowering.interface import RefusedError
 from strata_kernels.lowering.refusals import line_at_fault, oldest_arch_for
 
@@ -61,6 +62,8 @@ def error_for(live: "Live", wanted: Wanted, without: str, refusal: Refusal) -> U
         f"  {place}: {linecache.getline(file, int(number)).strip()[:160]}",
         str(refusal.way_out),
     ]
+    if (threads := 32 * wanted.options.num_warps) > MAX_THREADS:
+        return TooLargeError("\n".join(lines), {"required": threads, "limit": MAX_THREADS, "name": "threads"})
     if refusal.shared is None:
         return UncompilableError("\n".join(lines), {"error_message": refusal.reason})
     figures = {"required": refusal.shared, "limit": arch.shared_limit, "name": "shared memory"}

@@ -8,6 +8,7 @@ from strata_kernels import _launcher
 from strata_kernels.errors import HostTensorError, LaunchError, log_detail
 from strata_kernels.format.entries import Variant
 from strata_kernels.format.signature import (
+    INTEGERS,
     NOT_ON_GPU,
     Arguments,
     describe,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 # Modules stay loaded for the life of the process: a captured graph may hold their functions.
 _functions: dict[tuple[int, str, int], tuple[int, int]] = {}
+_WRAPPING = "w"  # the launcher's code for an integer of any width
 _SHARED_WITHOUT_OPT_IN = 48 * 1024  # static and dynamic together
 
 
@@ -66,8 +68,9 @@ def _opt_in(selection: Selection, variant: Variant) -> int:
 def make_plan(selection: Selection, variant: Variant) -> _launcher.LaunchPlan:
     encoded = bool(variant.descriptors)
     options = selection.options_of(variant)
+    wraps = selection.manifest.wraps_integers
     slots = [
-        (name, code)
+        (name, _WRAPPING if wraps and code in INTEGERS.values() and not descriptor_rank(leaf) else code)
         for name, spec in variant.signature.items()
         for leaf in leaves(spec)
         for code in parameter_layout(leaf, encoded, variant.descriptor_flags)

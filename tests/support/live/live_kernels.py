@@ -58,3 +58,8 @@ def scaled(x, SETTINGS: tl.constexpr):
 def checked(x, BLOCK: tl.constexpr):
     tl.static_assert(BLOCK > 16)
     tl.store(x + tl.arange(0, BLOCK), 1.0)
+
+
+@triton.jit
+def annotated(x, flag: tl.int1, small: tl.int8, seed: tl.uint32):
+    tl.store(x, small + seed, flag)

@@ -70,7 +70,7 @@ def solve_alone(specs: list[str], platform: Platform) -> list[dict[str, str]]:
 
 
 def solve_wheel(requirement: str, python: str, platform: Platform) -> list[dict[str, str]]:
-    tags = [platform.wheel_tag, platform.wheel_tag.replace("2_28", "2_17")]
+    tags = [platform.wheel_tag.replace("2_28", glibc) for glibc in ("2_28", "2_17", "2_12")]
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pip", "install", "--quiet", "--dry-run", "--no-deps", "--report", "-"]
         command += ["--only-binary=:all:", "--target", folder, "--python-version", python]
@@ -105,8 +105,10 @@ def solvers_for(platform: Platform) -> Solvers:
     solvers = {name: partial(solve_conda, specs) for name, specs in conda_specs(platform).items()}
     solvers |= {name: partial(solve_alone, specs) for name, specs in alone.items()}
     # NVIDIA's own wheels have each assembler months before conda-forge does.
-    for ptxas in (cuda.ptxas for cuda in CUDAS if cuda.ptxas != cuda.version):
-        solvers[f"ptxas-{ptxas}"] = partial(solve_wheel, f"nvidia-cuda-nvcc=={ptxas}.*", PYTHON)
+    # They are small too, and all that a Triton kernel needs of CUDA.
+    for ptxas in (cuda.ptxas for cuda in CUDAS):
+        wheel = "nvidia-cuda-nvcc-cu12" if ptxas.major == 12 else "nvidia-cuda-nvcc"
+        solvers[f"ptxas-{ptxas}"] = partial(solve_wheel, f"{wheel}=={ptxas}.*", PYTHON)
     # With three signs, a build such as 2.13.0+cpu does not match.
     solvers |= {f"torch-{each}": partial(solve_wheel, f"torch==={each}", PYTHON) for each in LOCKED_TORCHES}
     for version in LOCKED_TRITONS:

@@ -1,3 +1,5 @@
+import base64
+import hashlib
 import os
 import subprocess
 import sys
@@ -5,8 +7,10 @@ import sys
 import pytest
 
 from strata_build.errors import BuildError
-from strata_build.toolchains import Component, components, cuda_toolchain
-from strata_matrix import find_cell
+from strata_build.toolchains import Component, components, cuda_toolchain, tritons
+from strata_build.toolchains.tritons import Triton
+from strata_matrix import BUILD_PLATFORM, find_cell
+from support.projects import strata_build
 from support.sources import COPY, COPY_TOML
 
 CELL = find_cell("sm75-cu12")
@@ -74,3 +78,27 @@ def test_a_cuda_of_ones_own(project, monkeypatch):
     assert "holds CUDA 13.0, and sm75-cu12 needs" in project.refused("sm75", 2)
     monkeypatch.setenv("STRATA_BUILD_CUDA12_HOME", str(project.folder))
     assert "must name a CUDA folder with bin/nvcc" in project.refused("sm75", 2)
+
+
+@pytest.mark.slow
+def test_a_triton_project_installs_only_a_python_and_the_assemblers(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("STRATA_BUILD_TOOLCHAINS", str(tmp_path / "cache/toolchains"))
+    monkeypatch.setenv("STRATA_BUILD_STORE", str(tmp_path / "cache/store"))
+    project.write(COPY_TOML, kernels_py=COPY)
+    assert strata_build("wheel", project.folder, "--arch", "sm75", "--out", tmp_path / "cache/dist").status == 0
+    installed = [path.parent.name.rpartition("-")[0] for path in tmp_path.glob("cache/toolchains/*/.complete")]
+    assert sorted(installed) == ["ptxas-12.9", "ptxas-13.5", "python"]
+    assert int(subprocess.check_output(["du", "-s", "--block-size=1", tmp_path / "cache"]).split()[0]) < 500e6
+
+
+def test_an_edited_triton_is_not_taken_for_the_locked_one(tmp_path):
+    package = tmp_path / "triton"
+    package.mkdir()
+    version = Triton.locked("3.7", BUILD_PLATFORM).version
+    source = f"__version__ = '{version}'  # a".encode()
+    digest = base64.urlsafe_b64encode(hashlib.sha256(source).digest()).decode().rstrip("=")
+    (tmp_path / f"triton-{version}.dist-info").mkdir()
+    (tmp_path / f"triton-{version}.dist-info/RECORD").write_text(f"triton/__init__.py,sha256={digest},{len(source)}")
+    for text, is_locked in [(source, True), (source[:-1] + b"b", False)]:
+        (package / "__init__.py").write_bytes(text)
+        assert tritons._installed.__wrapped__(package, BUILD_PLATFORM).back_end.is_locked == is_locked

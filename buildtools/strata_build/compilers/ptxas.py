@@ -24,7 +24,7 @@ def stored_cubin(
 
 def assemble(ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain, children: Children) -> Entry:
     try:
-        cubin = assembling.assemble(toolchain.tool("ptxas"), ptx.decode(), target, flags, toolchain.env, children)
+        cubin = assembling.assemble(toolchain.assembler(), ptx.decode(), target, flags, toolchain.env, children)
     except RefusedError as refused:
         return Entry({"error": refused.reason})
     figures = cubin._asdict()

@@ -3,6 +3,7 @@
 import functools
 import pickle
 from collections.abc import Callable
+from dataclasses import replace
 
 from strata_build.compilers.source_jobs import CompileJob, LocalCompiler, SourceCompiler
 from strata_build.compilers.triton_jobs import LocalWorkers, TritonRunner
@@ -53,9 +54,9 @@ class RemoteWorkers:
         return self._cuda.compile(job) if job.is_local else self._submit("compile", job)
 
     def run(self, triton: Triton, job: BackEndJob) -> Entry:
-        if triton.own_folder:  # a Triton that no lock has is on this machine alone
+        if not triton.is_locked:  # it is on this machine alone
             return self._local.run(triton, job)
-        return self._submit("run", triton, job)
+        return self._submit("run", replace(triton, own_folder=None), job)
 
     def assemble(self, ptx: bytes, target: str, flags: list[str], toolchain: CudaToolchain) -> Entry:
         if toolchain.own_home:  # the user's own CUDA is on this machine alone

@@ -99,6 +99,13 @@ class CudaToolchain:
             return self.later_ptxas.install() / _in_wheel(name, self.cuda)
         return self.home / "bin" / name
 
+    def assembler(self) -> Path:
+        """The same release as `tool("ptxas")`, without installing the rest of CUDA."""
+        if self.own_home or self.later_ptxas:
+            return self.tool("ptxas")
+        file = _in_wheel("ptxas", self.cuda)
+        return Component(f"ptxas-{self.cuda}", BUILD_PLATFORM, (file,)).install() / file
+
     def nvcc_command(self) -> list[str]:
         # CUDA's headers are the same on every Linux.
         crossing = ["--target-directory", BUILD_PLATFORM.cuda_target] if self.is_cross else []
@@ -142,7 +149,8 @@ def cuda_toolchain(cell: Cell) -> CudaToolchain:
 
 
 def _in_wheel(tool: str, cuda: Version) -> str:
-    return f"nvidia/cu{cuda.major}/bin/{tool}"
+    folder = "cuda_nvcc" if cuda.major == 12 else f"cu{cuda.major}"
+    return f"nvidia/{folder}/bin/{tool}"
 
 
 @functools.cache

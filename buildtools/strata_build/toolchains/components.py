@@ -111,7 +111,7 @@ class Component:
         pins.write_text("".join(f"{pin['requirement']} --hash=sha256:{pin['sha256']}\n" for pin in self.packages))
         action = ["download", "--dest"] if self.only else ["install", "--compile", "--no-user", "--target"]
         command = [str(python), "-I", "-m", "pip", *action, str(prefix), "--require-hashes", "--no-deps"]
-        command += ["--only-binary=:all:", "--disable-pip-version-check", "-r", str(pins)]
+        command += ["--only-binary=:all:", "--disable-pip-version-check", "--no-cache-dir", "-r", str(pins)]
         if other_python := self.packages[0].get("python"):
             command += ["--python-version", other_python]
         # The user's mirror and certificates apply; their constraints are about other environments.

@@ -1,11 +1,14 @@
 """Which Triton compiles a project's kernels, and in which Python its front end and its back end run."""
 
+import base64
 import functools
+import hashlib
+import importlib.metadata
 import importlib.util
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from strata_build.store import digest, key_of
@@ -18,13 +21,14 @@ Python = tuple[list[str], dict[str, str]]  # a Python, and its environment
 
 @dataclass(frozen=True)
 class Triton:
-    """A back end: a locked one, or the project's own where no lock has that very build."""
+    """A back end: the environment's own, or else a locked one."""
 
     platform: str
     release: str  # 3.7
     version: str  # 3.7.1
     fingerprint: str
     own_folder: str | None = None  # the folder that holds the package, which only this machine has
+    is_locked: bool = True  # so another machine can install the same build
 
     @classmethod
     def locked(cls, release: str, platform: Platform) -> "Triton":
@@ -85,10 +89,31 @@ def _installed(package: Path, platform: Platform) -> FrontEndTriton | None:
     sources = key_of(
         [[str(path.relative_to(package)), digest(path.read_bytes())] for path in sorted(package.rglob("*.py"))]
     )
-    # A nightly or a fork has another name or version in its metadata.
-    is_public = (package.parent / f"triton-{version}.dist-info").is_dir()
-    if is_public and release in LOCKED_TRITONS and (locked := Triton.locked(release, platform)).version == version:
-        return FrontEndTriton(locked, key_of(locked.fingerprint, sources), True)
+    locked = Triton.locked(release, platform) if release in LOCKED_TRITONS else None
+    if locked and locked.version == version and _is_as_published(package, version):
+        own = replace(locked, own_folder=str(package.parent))
+        return FrontEndTriton(own, key_of(locked.fingerprint, sources), True)
     libraries = [digest(path.read_bytes()) for path in sorted(package.glob("_C/libtriton*"))]
-    own = Triton(platform.name, release, version, f"own-triton-{key_of(sources, libraries)[:12]}", str(package.parent))
+    fingerprint = f"own-triton-{key_of(sources, libraries)[:12]}"
+    own = Triton(platform.name, release, version, fingerprint, str(package.parent), is_locked=False)
     return FrontEndTriton(own, own.fingerprint, True)
+
+
+def _is_as_published(package: Path, version: str) -> bool:
+    """A nightly or a fork has another name or version in its metadata, and an edited copy differs from its RECORD."""
+    metadata = package.parent / f"triton-{version}.dist-info"
+    files = importlib.metadata.Distribution.at(metadata).files if metadata.is_dir() else None
+    return bool(files) and all(_is_unchanged(file) for file in files or () if file.parts[0] == package.name)
+
+
+def _is_unchanged(file: importlib.metadata.PackagePath) -> bool:
+    """Sizes stand for the binaries, which take seconds to hash."""
+    path = Path(file.locate())
+    if not file.hash:
+        return True
+    if not path.is_file() or path.stat().st_size != file.size:
+        return False
+    if path.suffix != ".py":
+        return True
+    found = hashlib.new(file.hash.mode, path.read_bytes()).digest()
+    return base64.urlsafe_b64encode(found).decode().rstrip("=") == file.hash.value

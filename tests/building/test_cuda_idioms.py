@@ -107,3 +107,27 @@ def test_a_new_header_that_hides_one_of_the_compilers(project):
     project.write(HOST, lib_cpp=f"#include <climits>\n#define N CHAR_BIT\n{GIVES_N}", first__a_h="", second__b_h="")
     assert opened(project.built("sm75")).n() == ctypes.sizeof(ctypes.c_char) * 8
     assert opened(project.write(first__limits_h="#define CHAR_BIT 9").built("sm75")).n() == 9
+
+
+LIBRARY = '[cuda.lib]\nsources = ["a.cu"]'
+KERNEL = '[kernel.run]\nsource = "a.cu"\nsignature = { x = "*i32" }\nblock = 32'
+PAIRS = "auto* pair = (__nv_bfloat162*)x; pair[0] = __hfma2(pair[0], pair[1], pair[2]);"
+REDUCING = 'asm("redux.sync.add.s32 %0, %0, 0xffffffff;" : "+r"(x[0]));'
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("table", "body", "advice"),
+    [
+        (LIBRARY, PAIRS, 'it compiles for sm80. Set min-arch = "sm80"'),
+        (KERNEL, PAIRS, 'it compiles for sm80. Set min-arch = "sm80"'),
+        (KERNEL, REDUCING, 'it compiles for sm80. Set min-arch = "sm80"'),
+        (LIBRARY, "x[0] = __shfl(x[0], 0);", "It needs an older arch: it compiles for sm61"),
+        (KERNEL, "x[0] = 1", None),
+    ],
+    ids=["library", "kernel", "only ptxas refuses", "too new", "a slip"],
+)
+def test_a_source_that_fails_is_told_which_arch_compiles_it(project, table, body, advice):
+    project.write(table, a_cu=f"#include <cuda_bf16.h>\n__global__ void run(int* x) {{ {body} }}")
+    message = project.refused("sm75", 1)
+    assert advice in message if advice else "compiles for" not in message

@@ -33,18 +33,22 @@ def advice_for(errors: str, cell: Cell, target: str, compiles_for: Callable[[str
     specific = cell.arch.triton_target
     if specific != target and compiles_for(specific):
         return f"\n  It compiles for {specific}, so set arch-specific = true, or pass nvcc a -gencode for {specific}."
-    if newer := _first_that_compiles(cell, compiles_for):
-        also = ", with arch-specific = true" if not compiles_for(f"sm_{newer.number}") else ""
-        fix = f'Set min-arch = "{newer}", or guard that code with __CUDA_ARCH__.'
-        return f"\n  It needs a newer arch: it compiles for {newer}{also}. {fix}"
-    return ""
+    if not (other := _nearest_that_compiles(cell, compiles_for)):
+        return ""
+    also = ", with arch-specific = true" if not compiles_for(f"sm_{other.number}") else ""
+    guard = "or guard that code with __CUDA_ARCH__."
+    if other > cell.arch:
+        return f'\n  It needs a newer arch: it compiles for {other}{also}. Set min-arch = "{other}", {guard}'
+    return f"\n  It needs an older arch: it compiles for {other}{also}. Leave {cell.arch} out with only-arch, {guard}"
 
 
-def _first_that_compiles(cell: Cell, compiles_for: Callable[[str], bool]) -> Arch | None:
-    """Only archs that brought a feature are tried, since each try may take minutes."""
-    seen = set(cell.arch.features)
-    for arch in (each.arch for each in CELLS if each.cuda == cell.cuda and each.arch > cell.arch):
-        if arch.features - seen and compiles_for(arch.triton_target):
-            return arch
-        seen |= arch.features
-    return None
+def _nearest_that_compiles(cell: Cell, compiles_for: Callable[[str], bool]) -> Arch | None:
+    """Each try may take minutes, and a slip fails on every arch. So a few that differ most are tried first."""
+    archs = [each.arch for each in CELLS if each.cuda == cell.cuda and each.arch != cell.arch]
+    richest = {each.features: each for each in archs if not any(each.features < other.features for other in archs)}
+    probes = dict.fromkeys([first_arch_with("bf16"), *richest.values(), archs[0]])
+    working = next((each for each in probes if each != cell.arch and compiles_for(each.triton_target)), None)
+    if not working:
+        return None
+    on_the_way = [each for each in archs if cell.arch < each <= working or working <= each < cell.arch]
+    return next(each for each in sorted(on_the_way, reverse=working < cell.arch) if compiles_for(each.triton_target))

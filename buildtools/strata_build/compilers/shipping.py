@@ -50,38 +50,45 @@ def device_flags(target: str) -> list[str]:
     ]
 
 
-def compile_all(
-    workspace: Workspace,
-    sources: Sequence[str],
-    flags: Callable[[str], list[str]],
-    cell: Cell,
-    target: str,
-    tools: Tools,
-    for_target: Callable[[str], list[str]] = device_flags,
-) -> list[Entry]:
-    """`flags` gives each source's, apart from the target's. Raises UnfitError for the first that is refused."""
+@dataclass(frozen=True)
+class Compilation:
+    """Sources that are compiled together for one target."""
 
-    def attempt(source: str, target: str) -> Entry | SourceError:
+    workspace: Workspace
+    flags: Callable[[str], list[str]]  # each source's, apart from the target's
+    cell: Cell
+    target: str
+    tools: Tools
+    for_target: Callable[[str], list[str]] = device_flags
+
+    def objects(self, sources: Sequence[str]) -> list[Entry]:
+        """Raises UnfitError for the first that is refused."""
+        results = all_at_once([functools.partial(self._attempt, source, self.target) for source in sources])
+        for source, result in zip(sources, results, strict=True):
+            if isinstance(result, SourceError):
+                errors = errors_in(str(result), self.workspace.links)
+                raise UnfitError(errors + self.advice(source, errors))
+        return [result for result in results if isinstance(result, Entry)]
+
+    def advice(self, source: str, errors: str) -> str:
+        """For a source that failed: which arch compiles it, if any does."""
+        compiles_for = functools.cache(functools.partial(self._compiles_for, source))
+        return advice_for(errors, self.cell, self.target, compiles_for) if source.endswith(".cu") else ""
+
+    def _compiles_for(self, source: str, target: str) -> bool:
+        made = self._attempt(source, target)
+        if isinstance(made, SourceError):
+            return False
+        if (flags := made.facts.get("ptxas_flags")) is None:
+            return True
+        return "error" not in self.tools.triton.assemble(made.data, target, flags, self.workspace.toolchain).facts
+
+    def _attempt(self, source: str, target: str) -> Entry | SourceError:
+        own = self.for_target(target) if source.endswith(".cu") else []
         try:
-            own = for_target(target) if source.endswith(".cu") else []
-            return compile_object(workspace, source, flags(source) + own, tools)
+            return compile_object(self.workspace, source, self.flags(source) + own, self.tools)
         except SourceError as error:
             return error
-
-    def refusal(source: str, error: SourceError) -> UnfitError:
-        errors = errors_in(str(error), workspace.links)
-        # A slip such as a missing header or semicolon is the same on every arch.
-        is_of_arch = source.endswith(".cu") and re.search(
-            r"ptxas|undefined|no member|no instance|assert|#error|no operator|incomplete|must be a", errors
-        )
-        compiles_for = functools.cache(lambda other: isinstance(attempt(source, other), Entry))
-        return UnfitError(errors + (advice_for(errors, cell, target, compiles_for) if is_of_arch else ""))
-
-    results = all_at_once([functools.partial(attempt, source, target) for source in sources])
-    for source, result in zip(sources, results, strict=True):
-        if isinstance(result, SourceError):
-            raise refusal(source, result)
-    return [result for result in results if isinstance(result, Entry)]
 
 
 def shipped(

@@ -6,7 +6,7 @@ from pathlib import Path
 from strata_build.compilers.linking import Linking, link
 from strata_build.compilers.objects import INCLUDE, Workspace
 from strata_build.compilers.outcomes import Outcome
-from strata_build.compilers.shipping import Demands, compile_all, is_relocatable, shipped, undefined
+from strata_build.compilers.shipping import Compilation, Demands, is_relocatable, shipped, undefined
 from strata_build.compilers.tools import Tools
 from strata_build.kinds.protocol import BuildInputs, HostJob, Plan
 from strata_build.project import CudaLibrary
@@ -69,10 +69,9 @@ def _build(
     packaged = library.packaged_libraries
     paths = tuple(place.path for place in packaged)
     linking = Linking(cell, toolchain, target, is_relocatable(own), library.nvidia_libraries, paths)
+    sources = [f"project/{source}" for source in library.sources]
     try:
-        objects = compile_all(
-            workspace, [f"project/{source}" for source in library.sources], flags, cell, target, tools
-        )
+        objects = Compilation(workspace, flags, cell, target, tools).objects(sources)
         linked = link(objects, linking, tools)
         if linked.facts["unresolved"] and not library.allow_undefined:
             raise CompileError(

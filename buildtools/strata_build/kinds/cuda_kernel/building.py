@@ -14,7 +14,7 @@ from strata_build.compilers.blocks import declared_bounds, largest_block
 from strata_build.compilers.faults import KNOWN_FAULTS, exposed_to, why_miscompiled, with_remedies
 from strata_build.compilers.outcomes import Outcome
 from strata_build.compilers.ptxas import stored_cubin
-from strata_build.compilers.shipping import UnfitError, compile_all, is_relocatable
+from strata_build.compilers.shipping import Compilation, UnfitError, is_relocatable
 from strata_build.compilers.tools import Tools
 from strata_build.kinds.cuda_kernel.instances import Instance, read_answers, source_for
 from strata_build.kinds.cuda_kernel.modules import only_entry, shared_state
@@ -38,6 +38,10 @@ from strata_kernels.runtime.kinds import CUDA_KERNEL
 from strata_matrix import Arch, Cell, Version, ptx_driver_floor
 
 _MOST_LAYERS = 64  # a block's third size
+
+
+class _UnassembledError(UnfitError):
+    """nvcc took the source, and ptxas refused its PTX."""
 
 
 def plan(inputs: BuildInputs, arch: Arch) -> Plan:
@@ -108,16 +112,20 @@ class _Builder:
         workspace = replace(workspace, texts=workspace.texts | {name: source_for(kernel, instances)})
         flags = ["-O3", f"-std={kernel.code.std}", *own_flags, *(f"-I{link}" for link in workspace.include)]
         flags += ["-include", *workspace.forced]
+        compilation = Compilation(workspace, lambda _: flags, self._cell, self._target, self._tools, _to_ptx)
         try:
             if is_relocatable(own_flags):
                 raise UnfitError("A kernel is one whole source, with no device link. Remove -rdc, or use [cuda.NAME].")
-            (module,) = compile_all(workspace, [name], lambda _: flags, self._cell, self._target, self._tools, _to_ptx)
+            (module,) = compilation.objects([name])
         except CompileError as error:
             what = label(kernel.name, self._defines)
             problem = re.sub(r"inline/\S+\.cu\(\d+\)", f"[kernel.{kernel.name}]", str(error))
             raise CompileError(f"{what} does not compile for {self._cell.arch}:\n    {problem}") from None
         build = functools.partial(self._image, module.data, digest(module.data), module.facts["ptxas_flags"])
-        return all_at_once([functools.partial(build, index, instance) for index, instance in enumerate(instances)])
+        try:
+            return all_at_once([functools.partial(build, index, instance) for index, instance in enumerate(instances)])
+        except _UnassembledError as error:
+            raise UnfitError(f"{error}{compilation.advice(name, str(error))}") from None
 
     def _image(
         self, module: bytes, module_hash: str, flags: list[str], index: int, instance: Instance
@@ -150,7 +158,7 @@ class _Builder:
         try:
             cubin = stored_cubin(ptx, self._target, flags, toolchain, self._tools.store, self._tools.triton.assemble)
         except RefusedError as error:
-            refuse(error.reason)
+            raise _UnassembledError(f"{instance.label} cannot ship in {cell}. It {error.reason}.") from None
         threads = math.prod(block)
         if excess := why_too_large(cell.arch, shared=shared + cubin.static_shared, threads=threads):
             refuse(f"{excess}. Lower `block` or `shared`, or list it under `unsupported`")

@@ -11,7 +11,7 @@ from pathlib import Path
 from strata_build.compilers.linking import Linking, link
 from strata_build.compilers.objects import Workspace
 from strata_build.compilers.outcomes import Outcome
-from strata_build.compilers.shipping import Demands, UnfitError, compile_all, is_relocatable, shipped, undefined
+from strata_build.compilers.shipping import Compilation, Demands, UnfitError, is_relocatable, shipped, undefined
 from strata_build.compilers.source_jobs import Headers
 from strata_build.compilers.tools import Tools
 from strata_build.kinds.cuda_library import left_out_of
@@ -160,7 +160,7 @@ class _Builder:
         fresh = [source for source in extension.sources if not known(source)]
         flags = functools.partial(self._flags, extension.std or (self._facts(torch)["std"] if torch else ""))
         workspace = replace(self._workspace, headers=tuple(headers))
-        compiled = compile_all(workspace, fresh, flags, self._cell, self._target, self._tools)
+        compiled = Compilation(workspace, flags, self._cell, self._target, self._tools).objects(fresh)
         for source, entry in zip(fresh, compiled, strict=True):
             used = entry.facts["used"]
             self._objects[source, version if "torch" in used else None, python if "python" in used else None] = entry

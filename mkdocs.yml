@@ -21,9 +21,11 @@ nav:
   - Home: index.md
   - Tasks:
       - Tutorial: tutorial.md
+      - library.md
       - installing.md
       - live.md
       - recording.md
+      - widening.md
       - no-gpu.md
       - torch-compile.md
       - extensions.md

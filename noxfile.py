@@ -160,8 +160,8 @@ def hosts(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def tutorial(session: nox.Session) -> None:
-    """Follow docs/tutorial.md up to its GPU step, in a new environment with no C compiler."""
-    session.install("markdown-it-py", "pytest")
+    """Follow the tutorials up to their GPU steps, in a new environment with no C compiler, and run the workflow."""
+    session.install("markdown-it-py", "pytest", "pyyaml")
     session.run("pytest", "tests/tutorial", *session.posargs)
 
 

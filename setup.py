@@ -79,8 +79,8 @@ class BuildWithRootFiles(build_py):
         Path(self.build_lib, START_UP_HOOK).with_suffix(".start").write_bytes(b"_strata_kernels_start:start\n")
         # With these, an installed strata-build can make the runtime's wheel.
         copies = Path(self.build_lib, "strata_build/_root")
-        copies.mkdir(exist_ok=True)
-        for name in ("pyproject.toml", "setup.py", "README.md", START_UP_HOOK):
+        for name in ("pyproject.toml", "setup.py", "README.md", START_UP_HOOK, ".github/workflows/kernels.yml"):
+            (copies / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(name, copies / name)
 
 

@@ -16,10 +16,12 @@ from strata_build.execution.progress import Progress
 from strata_build.kinds.protocol import BuildInputs, Plan
 from strata_build.kinds.table import KINDS
 from strata_build.project import SHIPPED_PROJECT, Project
+from strata_build.project.extras import extras_without_wheels
 from strata_build.project.reading import only_on
 from strata_build.project.recordings import Recording, is_recording, read_recording
+from strata_build.release.gathering import held_in
 from strata_build.store import made_by_this_thread
-from strata_build.store.files import remove_abandoned, write_atomically
+from strata_build.store.files import locked_folder, remove_abandoned, write_atomically
 from strata_build.toolchains import cuda_toolchain
 from strata_build.wheels.caches import cell_wheel, top_wheel
 from strata_build.wheels.provenance import cell_toolchain
@@ -72,6 +74,7 @@ def build_wheels(
     """
     for cell in cells:
         cuda_toolchain(cell)  # a wrong STRATA_BUILD_CUDA12_HOME is refused before any work
+    _ = project.version  # so is a dynamic version that cannot be found
     recording = read_recording(project.recordings)
     time_limit = time_limit or (
         EXTENSION_TIME_LIMIT if project.extensions or recording.extensions else DEFAULT_TIME_LIMIT
@@ -135,7 +138,9 @@ def _build(inputs: BuildInputs, cells: dict[Cell, list[Platform]], out: Path, po
         print(f"{cell}: {summary or 'nothing'} to build", file=sys.stderr)
 
     # They need no image. Started first, they leave no core idle at the end.
-    tops = [pool.submit(make) for make in _main_wheels(project, cells, tools)]
+    hosts = dict.fromkeys(each for listed in cells.values() for each in listed)
+    is_ours = project.folder == SHIPPED_PROJECT
+    runtimes = [pool.submit(runtime_wheel, each, tools) for each in hosts if is_ours]
     # Host code comes first: it takes longest.
     tasks: dict[tuple[Cell, Platform | None], list[Task]] = {}
     for cell, platforms in cells.items():
@@ -153,7 +158,7 @@ def _build(inputs: BuildInputs, cells: dict[Cell, list[Platform]], out: Path, po
     if failures := list(dict.fromkeys(outcome.failure for outcome in every if outcome.failure)):
         count = "1 failure" if len(failures) == 1 else f"{len(failures)} failures"
         raise BuildError("\n".join([f"{count}, so no wheel was written:", *(f"- {text}" for text in failures)]))
-    warnings = list(_unbuilt_recordings(project, recording))
+    warnings = [*_unbuilt_recordings(project, recording), *extras_without_wheels(project)]
     warnings += [text for outcome in every for text in outcome.warnings]
     warnings += group_warnings(each for outcome in every for each in outcome.variant_warnings)
 
@@ -162,9 +167,13 @@ def _build(inputs: BuildInputs, cells: dict[Cell, list[Platform]], out: Path, po
         for cell, platforms in cells.items()
         for each in platforms
     ]
-    # The main wheel pins the others, so it appears last.
-    wheels = {out / wheel.name: wheel.data for wheel in (future.result() for future in (*packing, *tops))}
-    write_atomically(wheels)
+    wheels = {out / wheel.name: wheel.data for wheel in (future.result() for future in (*packing, *runtimes))}
+    with locked_folder(out):  # another build may be adding its cells
+        if not is_ours:
+            held = held_in(out, project) | {(cell, each) for cell, listed in cells.items() for each in listed}
+            top = top_wheel(project, held, tools)
+            wheels[out / top.name] = top.data  # it pins the others, so it appears last
+        write_atomically(wheels)
     remove_abandoned(out)
     return Built(tuple(wheels), tuple(dict.fromkeys(warnings)), progress.counts["compiled"], progress.counts["cached"])
 
@@ -176,13 +185,6 @@ def _unbuilt_recordings(project: Project, recording: Recording) -> Iterator[str]
     for path in sorted(project.folder.glob("*.jsonl")):
         if path.resolve() not in listed and is_recording(path):
             yield project.unlisted_recording(path)
-
-
-def _main_wheels(project: Project, cells: dict[Cell, list[Platform]], tools: Tools) -> list[Callable[[], Wheel]]:
-    if project.folder != SHIPPED_PROJECT:
-        return [functools.partial(top_wheel, project, tools)]
-    platforms = dict.fromkeys(each for listed in cells.values() for each in listed)
-    return [functools.partial(runtime_wheel, each, tools) for each in platforms]
 
 
 def _host_tasks(plans: list[Plan], cell: Cell, platform: Platform) -> list[Task]:

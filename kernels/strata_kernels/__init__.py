@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from strata_kernels.runtime.observers import Trial
 
 __version__ = "0.3.0"
+# Whether PyPI's strata-kernels is this project. Until it is, no wheel that requires that name may be published there.
+IS_ON_PYPI = False
 
 __all__ = [
     "BackendError",

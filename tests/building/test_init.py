@@ -5,6 +5,8 @@ import textwrap
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from strata_build.project import read_project
 from support.projects import strata_build
 from support.sources import COPY
@@ -20,9 +22,8 @@ def test_an_empty_folder_becomes_a_project_that_builds_and_passes_its_checks(tmp
         "my_engine_kernels",
         "my_engine_kernels_sm61_cu12",
     ]
-    subprocess.run(
-        [sys.executable, ROOT / "scripts/actionlint.py", folder / ".github/workflows/kernels.yml"], check=True
-    )
+    subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)  # actionlint then checks the call's inputs
+    subprocess.run([sys.executable, ROOT / "scripts/actionlint.py"], cwd=folder, check=True)
 
 
 def test_it_finds_kernels_and_overwrites_nothing(project):
@@ -112,3 +113,113 @@ def test_a_program_that_loads_an_extension_is_to_be_recorded(project):
     written = tomllib.loads((project.folder / "strata.toml").read_text())
     assert written.keys() == {"format", "cache"}
     assert {"launches", "torch", "python"} <= written["cache"].keys()
+
+
+def init_with_setup(project, setup, *options):
+    project.write(fill_cu=MODULE)
+    (project.folder / "setup.py").write_text(textwrap.dedent(setup))
+    result = strata_build("init", project.folder, "--arch", "sm61,sm75", *options)
+    file = project.folder / "strata.toml"
+    result.written = tomllib.loads(file.read_text()) if file.exists() else None
+    return result
+
+
+MODULE = """
+    #include <Python.h>
+    __global__ void fill(float* x) { x[threadIdx.x] = VALUE; }
+    static PyModuleDef module = {PyModuleDef_HEAD_INIT, "filling"};
+    PyMODINIT_FUNC PyInit_filling() { return PyModule_Create(&module); }
+"""
+ASKING = """
+    import torch, setuptools
+    from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+    {imports}
+    class Build(BuildExtension.with_options(use_ninja=False)):
+        pass
+    macros = [("YES", None)] if {question} else []
+    setuptools.setup(ext_modules=[CUDAExtension("filling", ["fill.cu"], define_macros=macros)])
+"""
+
+
+@pytest.mark.parametrize(
+    ("imports", "question"),
+    [
+        ("from pkg_resources import parse_version", "parse_version(torch.__version__) >= parse_version('2.1')"),
+        ("from pkg_resources import packaging", "packaging.version.parse(torch.version.cuda).major >= 12"),
+        ("from distutils.version import LooseVersion as V", "V(torch.__version__) > V('2.1')"),
+        ("from packaging.version import Version", "torch.__version__ > Version('2.1')"),
+        ("from torch.torch_version import TorchVersion", "TorchVersion(torch.__version__) >= (2, 1)"),
+        ("import pkg_resources", "pkg_resources.get_distribution('torch').version[0] == '2'"),
+        ("import torch.backends.mps", "not torch.backends.mps.is_available() and not torch.xpu.is_available()"),
+        ("", "int(setuptools.__version__.split('.')[0]) > 60 and torch.compiled_with_cxx11_abi()"),
+    ],
+)
+def test_a_sound_setup_py_gets_true_answers(project, imports, question):
+    result = init_with_setup(project, ASKING.format(imports=imports, question=question))
+    assert result.err == ""
+    assert result.written["extension"]["filling"]["defines"] == {"YES": 1}
+
+
+def test_what_the_stand_in_does_not_know_is_not_blamed_on_the_file(project):
+    result = init_with_setup(project, ASKING.format(imports="", question="torch.backends.cudnn.version() > 9000"))
+    assert result.status == 2
+    assert "may be sound" in result.err
+    assert "does not know torch.backends.cudnn.version" in result.err
+    assert "Fix that" not in result.err
+    result = init_with_setup(project, ASKING.format(imports="", question="torch.backends.mkl.is_available()"))
+    assert result.status == 0
+    assert "Check the tables against setup.py" in result.err
+
+
+def test_the_next_step_is_for_an_arch_that_was_not_left_out(project):
+    imports = "assert torch.cuda.get_device_capability() >= (7, 0)"
+    assert "wheel . --arch sm75" in init_with_setup(project, ASKING.format(imports=imports, question="True")).out
+
+
+BY_CMAKE = """
+    from setuptools import Extension, setup
+    setup(ext_modules=[Extension("pkg.filling", sources=[]), Extension("plain", ["plain.c"])])
+"""
+CMAKE_LISTS = "project(filling CUDA)\nPython_add_library(filling MODULE fill.cu)"
+
+
+def compile_commands(project, flags, source="fill.cu"):
+    """As CMake 3.25 writes them."""
+    build = project.folder / "build/temp"
+    (build / "CMakeFiles/target.dir").mkdir(parents=True)
+    (build / "CMakeFiles/target.dir/includes_CUDA.rsp").write_text(f'-I"{project.folder}/more"')
+    command = (
+        f"/cuda/bin/nvcc -forward-unknown-to-host-compiler -Dtarget_EXPORTS {flags} --options-file "
+        "CMakeFiles/target.dir/includes_CUDA.rsp --generate-code=arch=compute_52,code=[compute_52,sm_52] "
+        f"-Xcompiler=-fPIC -std=c++17 -x cu -c {project.folder / source} -o CMakeFiles/target.dir/fill.cu.o"
+    )
+    entry = {"directory": str(build), "command": command, "file": str(project.folder / source)}
+    (build / "compile_commands.json").write_text(json.dumps([entry]))
+
+
+def test_cmakes_extension_is_carried_over_from_its_compile_commands_and_builds(project):
+    project.write(CMakeLists_txt=CMAKE_LISTS, more__a_h="")
+    compile_commands(project, "-DVALUE=2 -O3")
+    result = init_with_setup(project, BY_CMAKE)
+    table = {"sources": ["fill.cu"], "include": ["more"], "std": "c++17", "flags": ["-DVALUE=2", "-O3"]}
+    assert result.written["extension"] == {"pkg.filling": table}
+    assert "cannot carry over" not in result.err
+    assert [each.name for each in project.built("sm75").libraries()] == ["pkg.filling"]
+
+
+@pytest.mark.parametrize("flags", [None, "-I_deps/fetched"])
+def test_otherwise_init_says_so_and_shows_the_table(project, flags):
+    project.write(CMakeLists_txt=CMAKE_LISTS)
+    if flags:
+        compile_commands(project, flags)
+    result = init_with_setup(project, BY_CMAKE)
+    assert 'cannot carry over the extension "pkg.filling", since CMake compiles it' in result.err
+    assert '[extension."pkg.filling"]\nsources = ["fill.cu"]' in result.err
+    assert ("which CMake generates or fetches" in result.err) == bool(flags)
+    assert "plain" not in result.err
+    assert result.written.keys() == {"format", "cache"}
+
+
+def test_an_extension_of_a_backend_that_runs_cmake_is_not_dropped_in_silence(project):
+    project.write(CMakeLists_txt=CMAKE_LISTS, fill_cu=MODULE, pyproject_toml='[project]\nname = "filling"')
+    assert "[tool.strata.extension.NAME]" in strata_build("init", project.folder).err

@@ -69,7 +69,8 @@ def test_a_python_that_ignores_pth_lines_still_activates_and_otherwise_imports_n
 def test_a_python_that_ignores_pth_lines_still_finds_a_declared_extension(project):
     project.write('[extension.ops]\nsources = ["ops.cpp"]', ops_cpp="")
     with local_tools() as tools:
-        wheel = top_wheel(read_project(project.folder), tools)
+        read = read_project(project.folder)
+        wheel = top_wheel(read, [(read.cells[0], read.platforms[0])], tools)
     site = unpack([io.BytesIO(wheel.data)], project.folder / "site")
     program = START_AS_PYTHON_3_18 + "import importlib.util as u; print(*map(bool, map(u.find_spec, ['ops', 'other'])))"
     assert subprocess.check_output([sys.executable, "-S", "-c", program, site], text=True) == "True False\n"

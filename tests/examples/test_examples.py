@@ -1,6 +1,7 @@
 """Other projects' unmodified kernels: recorded, built, and served to the current Triton against the stand-in driver."""
 
 import functools
+import json
 import os
 import runpy
 import shutil
@@ -83,6 +84,46 @@ def test_flas_matrix_kernels_use_turings_tensor_cores(installed):
     without = {variant.entry for variant in turing.variants() if not variant.tensor_cores}
     assert all("cumsum" in name for name in without)
     assert len({variant.entry for variant in turing.variants()} - without) >= 6
+
+
+COUNTING = """
+import runpy, sys, strata_kernels, triton
+layers = runpy.run_path(sys.argv[1])
+served, run = [], triton.JITFunction.run
+
+def counting(kernel, *args, **kwargs):
+    try:
+        run(kernel, *args, **kwargs)
+        served.append(True)
+    except strata_kernels.MissError:
+        served.append(False)
+
+triton.JITFunction.run = counting
+for arguments in layers["steps"](layers["OTHERS"]):
+    layers["step"](*arguments)
+print(sum(served), len(served))
+"""
+
+
+def test_widened_liger_wheels_serve_most_launches_of_other_models(tmp_path, machine):
+    project = Project(shutil.copytree(EXAMPLES / "liger_widened", tmp_path / "liger"))
+    assert project.record("--check", "--arch", "sm75", run=["layers.py"]).status == 0
+    manifest = project.built("sm75")
+    (tmp_path / "counting.py").write_text(COUNTING)
+    result = machine.serve(manifest, tmp_path / "counting.py", project.folder / "layers.py")
+    assert result.returncode == 0, result.stderr
+    served, launches = map(int, result.stdout.split())
+    print(f"{served} of {launches} launches are served")
+    assert served == len(machine.calls("launch"))
+    assert served >= 0.7 * launches
+    assert next(project.dist.glob("*_sm75_*")).stat().st_size < 5e6  # an arch has two cells
+
+    models = "qwen2.5-0.5b", "qwen2.5-7b", "tinyllama", "llama-2-7b"
+    assert project.record("--arch", "sm75", "--replace", run=["layers.py", *models]).status == 0
+    report = strata_build("report", project.dist, "--recording", project.folder / "launches.jsonl", "--json")
+    (coverage,) = json.loads(report.out)["coverage"]
+    missed = coverage["launches"] - coverage["served"]
+    assert sum(each["misses"] for each in coverage["causes"] if each["cause"] == "n_cols") == missed
 
 
 def test_the_compiled_llama_is_served_with_no_code_generation(tmp_path, machine):

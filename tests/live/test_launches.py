@@ -252,6 +252,15 @@ def test_a_value_beyond_its_annotation_wraps_as_in_triton(start, machine):
     assert machine.last.parameters[1:4] == ["03", "c8", "feffffff"]
 
 
+def test_a_constant_that_only_the_grid_reads_is_compiled_for_once(start, machine, compiles):
+    kernel = start(75).for_each_block
+    tuned = triton.autotune([triton.Config({"BLOCKS": 9}, num_warps=warps) for warps in (4, 4)], key=[])(kernel)
+    for launched, given in [(kernel, [3]), (kernel, [5]), (tuned, []), (tuned, [])]:
+        launched[lambda meta: (meta["BLOCKS"],)](Tensor(), *given)
+    assert [call.grid[0] for call in machine.calls("launch")] == [3, 5, 9, 9]
+    assert len(compiles()) == 1
+
+
 def test_a_compiler_that_dies_is_an_error_and_is_not_remembered(start, tmp_path):
     real = Path(triton.__file__).parent / "backends/nvidia/bin/ptxas"
     flaky = tmp_path / "ptxas"

@@ -13,13 +13,16 @@ def reference(tmp_path_factory):
     """The tiny project, built whole and undisturbed."""
     bench = Bench(tmp_path_factory.mktemp("reference"))
     bench.result = bench.build(arch="all")
+    bench.of_one_arch = bench.out.with_name("sm80")
+    bench.build("--out", bench.of_one_arch)
     return bench
 
 
 @pytest.fixture(scope="session")
 def expected(reference):
-    """What a build for sm80 must write."""
-    return {name: data for name, data in wheels_in(reference.out).items() if "sm60" not in name}
+    """What a build for sm80 must write. Its main wheel names no other cell."""
+    cells = {name: data for name, data in wheels_in(reference.out).items() if "sm80" in name}
+    return wheels_in(reference.of_one_arch) | cells
 
 
 @pytest.fixture

@@ -8,14 +8,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support.projects import strata_build
-
 ROOT = Path(__file__).parents[2]
 FOLDERS = (".ci", ".github", "benchmarks", "buildtools", "docs", "examples", "kernels", "matrix", "scripts")
 SUFFIXES = ("", ".md", ".py", ".in", ".yml", ".toml", ".sh", ".svg", ".html", ".txt", ".c")
 COMMAND = re.compile(r"\b(?:pip3? (?:install|download|wheel)|pipx \w+|uvx|uv (?:add|tool \w+))\b((?:(?!&&| #)[^\n`])*)")
 # Other people's packages, which an index holds under their own names.
 PUBLIC = {"apache-tvm-ffi", "nox", "numpy", "pre-commit", "setuptools", "sgl-kernel", "torch", "triton"}
+PUBLIC |= {"cibuildwheel", "packaging", "pyelftools", "twine"}
 # Advice in which a variable stands for torch, Triton, cudart, or a package that packages.toml lists.
 PUBLIC_VARIABLES = {
     "patches.py": {"{name}"},
@@ -23,13 +22,17 @@ PUBLIC_VARIABLES = {
     "libraries.py": {"{cuda.cudart_package}"},
     "checks.py": {"{options}", "{subject.distribution}", "{subject.distribution}{pin}"},
 }
-TAKES_A_VALUE = "-r|-f|--(?:extra-)?index-url|--find-links|--target|--wheel-dir|--(?:no|only)-binary"
+TAKES_A_VALUE = "-r|-f|--(?:extra-)?index-url|--find-links|--target|--wheel-dir|--(?:no|only)-binary|--dest"
 PATH_OR_FILE = re.compile(r"\.|\$\{STRATA\}|.*\.(whl|tar\.gz)$")
 
 
 def names_asked_for(text):
-    for command in COMMAND.findall(text.replace("\\\n", " ")):
+    text = re.sub(r"(pipx run \S+).*", r"\1", text.replace("\\\n", " "))  # the rest is for that program
+    for command in COMMAND.findall(text):
+        if re.match(r" --index-url \S+ (?!.*--extra-index-url)", command):
+            continue  # that index is the only one that is asked
         command = re.sub(r'"[^"]* @ [^"]*"|"\$\(.*|<<<.*', "", command)  # an address, a computed path, or input
+        command = re.sub(r"\$\{\w+:\+(.*?)\}", r"\1", command)
         for word in re.sub(rf"(?<= )({TAKES_A_VALUE})\b[ =]?\S*", "", command).split():
             word = word.strip("\"'")
             if not (word.startswith("-") or PATH_OR_FILE.match(word)):
@@ -63,6 +66,8 @@ def texts_of(path):
         'uv pip install --extra-index-url https://example.com "{project}[sm75]"',
         "pip download strata-kernels[all]==0.2.0",
         "uv add strata-kernels",
+        "pipx run strata-kernels doctor",
+        "pip install --index-url https://example.com my-kernels --extra-index-url https://example.org",
     ],
 )
 def test_the_search_finds_a_command_that_asks_by_name(text):
@@ -78,17 +83,17 @@ def test_no_doc_example_message_or_workflow_asks_for_our_names():
 
 
 @pytest.mark.parametrize("address", ["", "https://example.com/strata_kernels-1.0-py3-none-any.whl"])
-def test_a_generated_workflow_takes_strata_kernels_from_its_variable_or_stops(project, tmp_path, address):
-    project.write(kernels_py="@triton.jit\ndef kernel(): pass")
-    assert "STRATA_KERNELS_URL" in strata_build("init", project.folder).out
-    assert "install" not in (project.folder / "noxfile.py").read_text()
-    workflow = yaml.safe_load((project.folder / ".github/workflows/kernels.yml").read_text())
-    (tmp_path / "pip").write_text('#!/bin/sh\nprintf "%s\\n" "$@"')
+def test_the_workflow_takes_strata_kernels_from_its_address_or_stops(tmp_path, address):
+    workflow = yaml.safe_load((ROOT / ".github/workflows/kernels.yml").read_text())
+    (tmp_path / "pip").write_text('#!/bin/sh\necho "$@"')
     (tmp_path / "pip").chmod(0o755)
-    env = workflow["env"] | {"STRATA_KERNELS_URL": address, "PATH": f"{tmp_path}:/usr/bin:/bin"}
-    for job in workflow["jobs"].values():
-        (step,) = (step["run"] for step in job["steps"] if "install" in step.get("run", ""))
-        done = subprocess.run(["bash", "-ec", step], env=env, capture_output=True, text=True)
-        expected = ["install", f"strata-kernels[build] @ {address}", "nox", "torch", "triton"] if address else []
-        assert done.stdout.splitlines() == expected
-        assert (done.returncode == 0) == bool(address)
+    env = {"SOURCE": address, "TORCH": "2.13.0", "TRITON": "3.7.1", "REQUIREMENTS": "numpy 'a>=1'"}
+    steps = {step["run"] for job in workflow["jobs"].values() for step in job["steps"] if step.get("name") == "install"}
+    command = ["bash", "-ec", *steps]
+    done = subprocess.run(command, env=env | {"PATH": f"{tmp_path}:/usr/bin:/bin"}, capture_output=True, text=True)
+    expected = [
+        f"install strata-kernels[build] @ {address} torch==2.13.0 numpy a>=1",
+        "install --no-deps triton==3.7.1",
+    ]
+    assert done.stdout.splitlines() == (expected if address else [])
+    assert (done.returncode == 0) == bool(address)

@@ -66,7 +66,9 @@ def test_what_the_last_build_used_survives(warm, expected, command, monkeypatch)
     for path in warm.entries():
         age(path, 10)
     warm.build()
-    assert json.loads(command("prune", "--unused-days", "1", "--json").out)["removed"] == 26  # sm60's
+    assert (
+        json.loads(command("prune", "--unused-days", "1", "--json").out)["removed"] == 27
+    )  # sm60's, and the main wheel that names it
     assert warm.build().compiled == 0
     assert wheels_in(warm.out) == expected
 

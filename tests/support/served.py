@@ -18,6 +18,7 @@ Machine(library, log).start(int(gpu))
 card = Device.typical(arch_for(int(gpu)))
 fake_cuda(torch, card)
 answer_as(card)  # in place of a torch that sees the card
-strata_kernels.activate(project, "error")
+if project:  # otherwise a library's import must do it
+    strata_kernels.activate(project, "error")
 sys.path.insert(0, str(Path(sys.argv[0]).parent))
 runpy.run_path(sys.argv[0], run_name="__main__")

@@ -14,6 +14,8 @@ from strata_kernels.runtime.driver import native_archs
 from strata_matrix import Arch, Platform, parse_archs
 from strata_matrix.arch_list import parse_platforms
 
+_WORKLOAD = "the workload, such as python workload.py or pytest; default: the project's"
+
 
 def make_parser() -> argparse.ArgumentParser:
     """What it parses has a `module`, which names the command's module in this package."""
@@ -32,15 +34,26 @@ def make_parser() -> argparse.ArgumentParser:
     _add_platform_option(parser, "all")
     parser.add_argument("--project", type=Path, metavar="DIR", help="only the cells that this project publishes")
 
-    parser = command("init", "Write a strata.toml, a noxfile and a GitHub workflow into a project.")
+    parser = command(
+        "init", "Write a project's settings, into its pyproject.toml if it has one, and a GitHub workflow."
+    )
     parser.add_argument("project", nargs="?", type=Path, default=Path(), help="default: this folder")
-    parser.add_argument("--name", help="of the wheels; default: the folder's name, with -kernels")
+    parser.add_argument("--name", help="of the wheels; default: the package's or the folder's name, with -kernels")
     parser.add_argument("--arch", action="append", metavar="LIST", help="the archs to publish; default: all")
     _add_platform_option(parser, "those that the archs need")
-    parser.add_argument("--no-setup", action="store_true", help="don't run setup.py to find its CUDAExtensions")
+    parser.add_argument("--no-setup", action="store_true", help="don't run setup.py to find its extensions")
+    parser.add_argument("--workload", metavar="COMMAND", help="what to record; default: workload.py, or else the tests")
+    parser.add_argument(
+        "--compile-commands", type=Path, metavar="FILE", help="CMake's compile_commands.json; default: one under build"
+    )
+    parser.add_argument(
+        "--workflow-from",
+        metavar="OWNER/REPO@COMMIT",
+        help="strata-kernels on GitHub; default: where it was installed from",
+    )
 
     parser = command("wheel", "Compile a project's kernels, and write a wheel for each cell.")
-    parser.add_argument("project", nargs="?", type=Path, help="a folder with a strata.toml; default: our own kernels")
+    parser.add_argument("project", nargs="?", type=Path, help="its folder; default: our own kernels")
     parser.add_argument("--arch", action="append", required=True, metavar="LIST", help="sm75, '7.5;8.6', Turing, all")
     parser.add_argument("--cuda", type=cuda_major, metavar="N", help="only this CUDA major; default: each")
     _add_platform_option(parser, "the project's")
@@ -57,6 +70,10 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run the compile jobs on this Dask cluster")
     parser.add_argument("--all-configs", action="store_true", help="keep every config that fits, for `tune`")
 
+    parser = command("gather", "Write the main wheel for cells that were built apart, and fail if any is missing.")
+    parser.add_argument("project", nargs="?", type=Path, default=Path(), help="default: this folder")
+    parser.add_argument("--out", type=Path, default=Path("dist"), metavar="DIR", help="it has the cells; default: dist")
+
     parser = command("runtime", "Write strata-kernels' own wheel, with its launcher compiled by the locked compiler.")
     _add_platform_option(parser, "the first")
     parser.add_argument("--out", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
@@ -70,22 +87,25 @@ def make_parser() -> argparse.ArgumentParser:
         "record",
         "Run a workload, and write down every Triton launch that it makes and every extension that it compiles.",
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="what it holds already is kept")
-    parser.add_argument("--arch", action="append", metavar="LIST", help="one run for each; default: this GPU's")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="what it holds is kept; default: the project's first")
+    parser.add_argument(
+        "--arch", action="append", metavar="LIST", help="one run for each; default: this GPU's, or the project's"
+    )
     parser.add_argument("--card", action="append", metavar="LIST", help="one run for each: 'H200,RTX 3090'")
     parser.add_argument("--sm-count", type=_counts, metavar="N[,N]", help="one run for each; default: a typical card's")
     parser.add_argument("--no-gpu", action="store_true", help="run on the CPU even if there is a GPU")
     parser.add_argument("--interpret", action="store_true", help="with no GPU, run kernels in Triton's interpreter")
     parser.add_argument("--replace", action="store_true", help="drop what the file holds for these archs")
+    parser.add_argument("--check", action="store_true", help="write nothing, and exit 1 if the file lacks a launch")
     parser.add_argument("--merge", action="append", default=[], type=Path, metavar="FILE", help="add this recording")
-    parser.add_argument("command", nargs="*", metavar="-- COMMAND", help="the workload: python workload.py, or pytest")
+    parser.add_argument("command", nargs="*", metavar="-- COMMAND", help=_WORKLOAD)
 
     parser = command("tune", "Time every config that fits on this GPU, and write the winners to a file.")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--project", type=Path, default=Path(), metavar="DIR", help="default: this folder")
     source.add_argument("--wheel", type=Path, help="this GPU's cell, built elsewhere with `wheel --all-configs`")
     parser.add_argument("--out", type=Path, default=Path("tuning.json"), metavar="FILE", help="other entries are kept")
-    parser.add_argument("command", nargs="*", metavar="-- COMMAND", help="the workload: python workload.py")
+    parser.add_argument("command", nargs="*", metavar="-- COMMAND", help=_WORKLOAD)
 
     parser = command(
         "verify",
@@ -107,7 +127,7 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="time for comparing repeated launches, in each process, or inf; default: %(default)g",
     )
-    parser.add_argument("command", nargs="*", metavar="-- COMMAND", help="the workload: python workload.py, or pytest")
+    parser.add_argument("command", nargs="*", metavar="-- COMMAND", help=_WORKLOAD)
 
     parser = command("report", "Show each kernel on each arch, and what was lost since an earlier release.")
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL_OR_DIR")
@@ -123,6 +143,13 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--accept", action="append", default=[], metavar="NAME", help="an intended loss: KERNEL, ARCH or KERNEL@ARCH"
     )
+    parser.add_argument(
+        "--recording",
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="show instead which of this recording's launches the wheels serve, and how to cover the rest",
+    )
     parser.add_argument("--evidence", type=Path, metavar="DIR", help="test results; default: evidence/ by the wheels")
     parser.add_argument(
         "--variants", action="store_true", help="list each variant, and each CUDA kernel's largest block"
@@ -136,6 +163,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--max-size", type=parse_size, default="100MB", metavar="SIZE", help="for each wheel; default: %(default)s"
     )
     parser.add_argument("--release", metavar="VERSION", help="the version that all must have, such as the tag v1.2.0")
+    parser.add_argument("--for-pypi", action="store_true", help="also check that they may be published there")
 
     parser = command("index", "Write a static package index of wheels, for any web server.")
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL_OR_DIR")
@@ -143,7 +171,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--files-at", metavar="URL", help="link to the wheels in this folder, which may hold {version}")
 
     for name, parser in commands.choices.items():
-        if name not in ("init", "runtime"):
+        if name not in ("gather", "init", "runtime"):
             parser.add_argument("--json", action="store_true")
     for parser in (top, *commands.choices.values()):
         add_common_options(parser)

@@ -5,9 +5,10 @@ import json
 
 from packaging.version import InvalidVersion, Version
 
-from strata_build.errors import InputError
+from strata_build.errors import BuildError, InputError
 from strata_build.release.set_check import check_set
 from strata_build.release.wheel_files import find_wheels
+from strata_kernels import IS_ON_PYPI
 from strata_kernels.audit.text import counted, printable
 from strata_kernels.format.sizes import show_size
 
@@ -17,6 +18,13 @@ def run(args: argparse.Namespace) -> int:
         version = None if args.release is None else Version(args.release)
     except InvalidVersion:
         raise InputError(f"--release {args.release!r} is not a version. Write it as 1.2.0 or v1.2.0.") from None
+    if args.for_pypi and not IS_ON_PYPI:
+        raise BuildError(
+            "These wheels cannot be published to PyPI. Each requires strata-kernels, and its owner has not registered "
+            "that name there, so your users could get a stranger's package. Publish them to your own index, which "
+            "can carry strata-kernels too.",
+            command="strata-build index dist --out site/simple",
+        )
     wheels = find_wheels(args.wheels)
     result = check_set(wheels, max_size=args.max_size, version=version)
     if args.json:

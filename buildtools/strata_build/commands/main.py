@@ -14,7 +14,7 @@ from strata_matrix import MatrixError
 _STATUSES = {InputError: 2, MatrixError: 2, BuildError: 1, StrataError: 1, OSError: 1, KeyboardInterrupt: INTERRUPTED}
 # It keeps this strata-kernels, so it needs no --from.
 _INSTALL_BUILD_NEEDS = 'strata-kernels install "strata-kernels[build]"'
-_BUILD_NEEDS = ("elftools", "filelock", "jinja2", "jsonschema", "packaging")
+_BUILD_NEEDS = ("build", "elftools", "filelock", "jinja2", "jsonschema", "packaging", "setuptools", "tomlkit")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -12,12 +12,15 @@ def run(args: argparse.Namespace) -> int:
     platforms = read_platforms(args.platform)
     archs = read_archs(args.arch, platforms) if args.arch else ARCHS
     pairs = [Cell(arch, cuda) for arch in archs for cuda in CUDAS if args.cuda in (None, cuda.major)]
+    about = {}
     if args.project:
         from strata_build.project import read_project
+        from strata_build.project.recordings import read_recording
 
         project = read_project(args.project, platforms=platforms)
         pairs = [pair for pair in pairs if pair in project.cells]
         platforms = platforms or project.platforms
+        about = {"is_recorded": read_recording(project.recordings).has_kernels}
     hosts = {
         pair: [str(each) for each in pair.platforms if each in (platforms or PLATFORMS.values())] for pair in pairs
     }
@@ -39,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         if cell.name not in absent
     ]
     if args.json:
-        print(json.dumps({"cells": cells, "absent": absent}, indent=2))
+        print(json.dumps({"cells": cells, "absent": absent, **about}, indent=2))
     else:
         row = "{cell:<12}{family:<11}{cuda:<6}{driver_floor:<13}{shared_limit:<14}{:<10}{}"
         titles = {"cuda": "CUDA", "driver_floor": "driver from", "shared_limit": "shared bytes"}

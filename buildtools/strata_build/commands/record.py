@@ -10,18 +10,21 @@ from pathlib import Path
 from strata_build.commands.arguments import read_archs
 from strata_build.errors import BuildError, InputError
 from strata_build.execution.interrupts import Interrupts
-from strata_build.project import Project, read_project
+from strata_build.project import Project
 from strata_build.project.cleaning import Cleaned, cleaned
+from strata_build.project.files import find_settings
+from strata_build.project.reading import project_if_any
 from strata_build.project.recordings import Recording, read_recording
 from strata_build.store.files import locked_folder, write_atomically
 from strata_build.workloads.recording import RecordedRun, moving_constants, record_run
-from strata_build.workloads.running import check_command
+from strata_build.workloads.running import Workload
 from strata_kernels import DriverError
 from strata_kernels.interop.extensions.describing import project_of
 from strata_kernels.runtime.driver import Device, device
 from strata_matrix import BUILD_PLATFORM, Arch, arch_for, cells_for
 from strata_matrix.cards import parse_card
 
+_MOST_SHOWN = 10
 _NO_GPU = (
     "Kernels are recorded and not run, so their outputs are uninitialised. If the workload branches on such data, "
     "add --interpret."
@@ -29,26 +32,32 @@ _NO_GPU = (
 
 
 def run(args: argparse.Namespace) -> int:
-    read_recording([args.out] if args.out.exists() else [])  # a damaged file is refused before any work
+    project = _project_of(args)
+    args.out = args.out or _first_recording(project)
+    if args.check and (args.replace or args.merge):
+        raise InputError("--check changes no file, so it takes neither --replace nor --merge.")
+    old = read_recording([args.out] if args.out.exists() else [])  # a damaged file is refused before any work
     merged = read_recording(args.merge)
-    project = _project_beside(args.out)
     runs: list[RecordedRun] = []
     warnings: list[str] = []
     replaced: set[str] = set()
     with Interrupts() as interrupts:
         try:
             if args.command or not args.merge:
-                check_command(args.command)
+                workload = Workload.of(args.command, project)
                 gpu = None if args.no_gpu else _real_card()
                 cards = _cards(args, project, gpu)
                 for listed in cards.values():
-                    _record_arch(args, project, listed, gpu, runs, warnings, interrupts)
+                    _record_arch(args, workload, project, listed, gpu, runs, warnings, interrupts)
                 if args.replace and all(each.recording.has_kernels and not each.status for each in runs):
                     replaced = {arch.name for arch in cards}
         finally:
             new = functools.reduce(operator.or_, (each.recording for each in runs), merged)
-            whole, dropped = _save(args.out, new, replaced)
+            whole, dropped = Cleaned(old, []) if args.check else _save(args.out, new, replaced)
 
+    if args.check:
+        _check_runs(runs)
+        return _check_current(args, project, cleaned(new, project_of(args.out)).recording)
     warnings += dropped
     refusals = sorted({refusal for each in runs for refusal in each.refusals})
     warnings += sorted({warning for each in runs for warning in each.warnings})
@@ -63,6 +72,28 @@ def run(args: argparse.Namespace) -> int:
     text += f", extensions: {len(whole.extensions)}." if whole.extensions else "."
     text = text if whole.has_kernels else "Nothing was recorded."
     print(json.dumps(summary | {"warnings": warnings, "not_recorded": refusals}, indent=2) if args.json else text)
+    _check_runs(runs)
+    return 0
+
+
+def _check_current(args: argparse.Namespace, project: Project | None, fresh: Recording) -> int:
+    """The files may hold more, such as another workload's launches."""
+    listed = project.recordings if project and args.out in project.recordings else [args.out]
+    lacking = read_recording(filter(Path.exists, listed)).lacking(fresh)
+    if args.json:
+        print(json.dumps({"out": str(args.out), "ok": not lacking, "lacking": lacking}, indent=2))
+    if lacking:
+        shown = [*lacking[:_MOST_SHOWN], *([f"and {len(lacking) - _MOST_SHOWN} more"] if lacking[_MOST_SHOWN:] else [])]
+        raise BuildError(
+            "\n  ".join([f"{args.out} is out of date. The workload needs these, which it lacks:", *shown])
+            + "\nRecord again without --check, and commit the file."
+        )
+    if not args.json:
+        print(f"{args.out} holds all that the workload launches.")
+    return 0
+
+
+def _check_runs(runs: list[RecordedRun]) -> None:
     if failed := next((each for each in runs if each.status), None):
         raise BuildError(f"The workload ended with status {failed.status}. What it launched until then is kept.")
     if not all(each.recording.has_kernels for each in runs):
@@ -70,7 +101,6 @@ def run(args: argparse.Namespace) -> int:
             "The workload launched no Triton kernel that can be recorded, and compiled no extension. It must run "
             "on Python 3.11 or later, without -I, -E or -S, and pass PYTHONPATH on to its child processes."
         )
-    return 0
 
 
 def _save(out: Path, new: Recording, replaced: set[str]) -> Cleaned:
@@ -84,16 +114,26 @@ def _save(out: Path, new: Recording, replaced: set[str]) -> Cleaned:
     return whole
 
 
-def _project_beside(out: Path) -> Project | None:
-    """The project that the recording is for. One that is wrong or unfinished is for `wheel` to explain."""
-    for folder in (out.absolute().parent, Path()):
-        if (folder / "strata.toml").exists():
-            try:
-                return read_project(folder, recordings_exist=False)
-            except InputError as error:
-                print(f"warning: any cards that strata.toml names are passed over. {error}", file=sys.stderr)
-                break
-    return None
+def _project_of(args: argparse.Namespace) -> Project | None:
+    """The project that the recording is for. If nothing is needed of it, its faults are for `wheel` to explain."""
+    folders = [args.out.absolute().parent, Path()] if args.out else [Path()]
+    if not (file := next(filter(None, map(find_settings, folders)), None)):
+        return None
+    try:
+        return project_if_any(file)
+    except InputError as error:
+        if not (args.out and (args.command or args.merge)):
+            raise
+        print(f"warning: the project's cards and import-paths are passed over. {error}", file=sys.stderr)
+        return None
+
+
+def _first_recording(project: Project | None) -> Path:
+    if not project:
+        raise InputError("This folder has no project. Name the recording with --out, or run `strata-build init`.")
+    if not project.recordings:
+        raise project.error("cache.launches", 'it lists no recording. Add launches = ["launches.jsonl"].')
+    return project.recordings[0]
 
 
 def _real_card() -> Device | None:
@@ -108,11 +148,15 @@ def _cards(args: argparse.Namespace, project: Project | None, gpu: Device | None
     names = [name for text in args.card or () for name in text.split(",") if name.strip()]
     named = [parse_card(name) for name in names] or (project.cards if project else ())
     own = arch_for(gpu.number) if gpu else None
-    if args.arch:
+    published = list(dict.fromkeys(cell.arch for cell in project.cells)) if project else []
+    archs: list[Arch | None]
+    if published and " ".join(args.arch or ()).strip().lower() == "all":
+        archs = [*published, *(arch_for(card.number) for card in named if names)]
+    elif args.arch:
         platforms = project.platforms if project else (BUILD_PLATFORM,)
         archs = [*read_archs(args.arch, platforms), *(arch_for(card.number) for card in named if names)]
     else:
-        archs = [arch_for(card.number) for card in named] or [own]
+        archs = [arch_for(card.number) for card in named] or [*([own] if own or not published else published)]
     found: dict[Arch, list[Device]] = {}
     for arch in archs:
         if not arch:
@@ -131,6 +175,7 @@ def _cards(args: argparse.Namespace, project: Project | None, gpu: Device | None
 
 def _record_arch(
     args: argparse.Namespace,
+    workload: Workload,
     project: Project | None,
     cards: list[Device],
     gpu: Device | None,
@@ -149,7 +194,7 @@ def _record_arch(
     def record(card: Device, *, is_kept: bool = True) -> RecordedRun:
         print(f"Recording {arch} as a {card.name} with {card.sm_count} SMs, {how}", file=sys.stderr, flush=True)
         result = record_run(
-            args.command,
+            workload,
             card,
             interrupts=interrupts,
             on_gpu=on_gpu,

@@ -2,13 +2,16 @@
 
 import argparse
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from strata_build.commands.arguments import read_archs, read_platforms
+from strata_build.commands.cells import unpacked
 from strata_build.errors import InputError
+from strata_build.project.recordings import read_recording
 from strata_build.release.wheel_files import WheelFile, find_wheels
 from strata_build.report.comparison import compare
+from strata_build.report.coverage import Coverage, coverage_of, describe
 from strata_build.report.evidence import read_runs
 from strata_build.report.model import FORMAT
 from strata_build.report.reading import read_report
@@ -36,6 +39,8 @@ def run(args: argparse.Namespace) -> int:
     if args.accept and not args.against:
         raise InputError("--accept needs an earlier release to compare with. Add --against.")
     wheels = cell_wheels(args.wheels)
+    if args.recording:
+        return _report_coverage(args, wheels)
     folders = [args.evidence] if args.evidence else sorted({wheel.path.parent / "evidence" for wheel in wheels})
     report = read_report(wheels, read_runs(folders))
     if args.against:
@@ -50,3 +55,29 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(as_text(report, variants=args.variants))
     return 1 if report.failures else 0
+
+
+def _report_coverage(args: argparse.Namespace, wheels: list[WheelFile]) -> int:
+    if args.against or args.html or args.summary or args.variants:
+        raise InputError("--recording gives a report of its own. Ask for the other one in a second command.")
+    launches = read_recording(args.recording).launches
+    found = []
+    for wheel in {(each.project, each.cell): each for each in wheels}.values():  # a cell's platforms hold the same
+        with unpacked(wheel) as manifest:
+            if own := [each for each in launches if manifest.cell.arch.name in each.archs]:
+                found.append(coverage_of(manifest, own))
+    if not found:
+        archs = ",".join(dict.fromkeys(wheel.cell.arch.name for wheel in wheels if wheel.cell))
+        raise InputError(
+            f"{args.recording[0]} has no launch for an arch of these wheels.",
+            command=f"strata-build record --arch {archs} --out {args.recording[0]} -- python WORKLOAD",
+        )
+    if args.json:
+        print(json.dumps({"format": FORMAT, "coverage": list(map(asdict, found))}, indent=2))
+        return 0
+    alike: dict[str, list[Coverage]] = {}
+    for each in found:
+        alike.setdefault(repr(replace(each, cell="")), []).append(each)
+    for first, *others in alike.values():
+        print("\n".join(describe(replace(first, cell=", ".join(each.cell for each in (first, *others))))))
+    return 0

@@ -13,9 +13,10 @@ from strata_build.build import build_wheels
 from strata_build.commands.cells import cell_wheel_at, first_gpu, unpacked, why_not_here
 from strata_build.errors import BuildError, InputError
 from strata_build.project import read_project
+from strata_build.project.reading import project_if_any
 from strata_build.project.tuning import read_winners
 from strata_build.store.files import write_atomically
-from strata_build.workloads.running import check_command, run_workload
+from strata_build.workloads.running import Workload, run_workload
 from strata_kernels.format.entries import label, show_values, tuning_id
 from strata_kernels.format.signature import Json, canonical, parse_signature
 from strata_kernels.format.tuning import Winner, format_winners
@@ -24,7 +25,7 @@ from strata_matrix import BUILD_PLATFORM
 
 
 def run(args: argparse.Namespace) -> int:
-    check_command(args.command)
+    workload = Workload.of(args.command, project_if_any(args.project))
     kept = read_winners([args.out] if args.out.exists() else [])
     if os.environ.get("STRATA_KERNELS_AS"):
         raise InputError("Only native timings count as tuning. Unset STRATA_KERNELS_AS, and tune on the card itself.")
@@ -38,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         timings = work / "timings.jsonl"
         timings.touch()
         arguments = {"cell_folder": manifest.folder, "timings": str(timings)}
-        status = run_workload(args.command, work, "strata_build.workloads.tuner", arguments)
+        status = run_workload(workload, work, "strata_build.workloads.tuner", arguments)
         winners = _winners(manifest.cell.arch.name, list(map(json.loads, timings.read_bytes().splitlines())))
     if winners:
         write_atomically({args.out.resolve(): format_winners([*kept, *winners])})

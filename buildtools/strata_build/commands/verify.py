@@ -5,9 +5,8 @@ import hashlib
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
 
 from packaging.version import Version
 
@@ -16,9 +15,10 @@ from strata_build.commands.arguments import read_archs
 from strata_build.commands.cells import cell_wheel_at, first_gpu, unpacked, why_not_here
 from strata_build.errors import InputError
 from strata_build.project import Project, read_project
+from strata_build.project.reading import project_if_any
 from strata_build.release.wheel_files import DamagedWheelError, WheelFile, find_wheels
 from strata_build.report.evidence import write_run
-from strata_build.workloads.running import check_command
+from strata_build.workloads.running import Workload
 from strata_build.workloads.verifying.findings import CellVerdict, RunFinding
 from strata_build.workloads.verifying.running import verify_cell, verify_live
 from strata_kernels.format.signature import Json
@@ -28,19 +28,19 @@ from strata_matrix import Arch, Cell, Platform, Target, this_platform
 
 
 def run(args: argparse.Namespace) -> int:
-    check_command(args.command)
+    workload = Workload.of(args.command, project_if_any(args.project))
     gpu = first_gpu("Verifying")
     if args.live:
-        return _run_live(args, gpu)
-    wheels, import_paths = _choose_wheels(args, gpu)
+        return _run_live(args, workload, gpu)
+    wheels = _choose_wheels(args, gpu)
     # Each workload has a file of its own, so that their evidence adds up.
-    name = f"verify-{hashlib.sha256(json.dumps(args.command).encode()).hexdigest()[:8]}"
+    name = f"verify-{hashlib.sha256(json.dumps(workload.command).encode()).hexdigest()[:8]}"
     cells = []
     for cell, wheel in wheels:
         replayed = cell.arch.number != gpu.number
         title = f"{cell}, {'replayed' if replayed else 'native'} on {gpu.name}"
         print(f"Verifying {wheel.path} ({title})", file=sys.stderr, flush=True)
-        verdict = _verify(args, wheel, gpu, import_paths, replayed=replayed)
+        verdict = _verify(workload, args.budget, wheel, gpu, replayed=replayed)
         evidence = write_run(wheel, name, verdict.levels)
         about = {"cell": cell.name, "wheel": str(wheel.path), "replayed": replayed, "evidence": str(evidence)}
         cells.append(about | {"ok": verdict.ok} | asdict(verdict))
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     return _finish(args, gpu, cells)
 
 
-def _run_live(args: argparse.Namespace, gpu: driver.Device) -> int:
+def _run_live(args: argparse.Namespace, workload: Workload, gpu: driver.Device) -> int:
     everything = " ".join(args.arch or ()).strip().lower() == "all"
     asked = read_archs(args.arch or [f"sm{gpu.number}"])
     reasons = {arch: Target.parse(arch.triton_target).why_not(gpu.number, ptx=True) for arch in asked}
@@ -59,7 +59,7 @@ def _run_live(args: argparse.Namespace, gpu: driver.Device) -> int:
     for arch in (each for each in asked if not reasons[each]):
         replayed = arch.number != gpu.number
         title = f"Live compiles for {arch}, {'replayed' if replayed else 'native'} on {gpu.name}"
-        verdict = verify_live(args.command, arch if replayed else None, args.budget)
+        verdict = verify_live(workload, arch if replayed else None, args.budget)
         results.append({"arch": arch.name, "replayed": replayed, "ok": verdict.ok} | asdict(verdict))
         if not args.json:
             print("\n".join(_describe(title, arch, verdict)), flush=True)
@@ -73,10 +73,7 @@ def _finish(args: argparse.Namespace, gpu: driver.Device, cells: list[Json]) -> 
     return 0 if ok else 1
 
 
-def _choose_wheels(
-    args: argparse.Namespace, gpu: driver.Device
-) -> tuple[list[tuple[Cell, WheelFile]], tuple[Path, ...]]:
-    """The wheels to verify, and where their kernels' modules are."""
+def _choose_wheels(args: argparse.Namespace, gpu: driver.Device) -> list[tuple[Cell, WheelFile]]:
     archs = read_archs(args.arch) if args.arch else ()
     everything = " ".join(args.arch or ()).strip().lower() == "all"
     if args.wheel:
@@ -85,7 +82,7 @@ def _choose_wheels(
             raise InputError(f"{wheel} is for {cell.arch} alone. Leave --arch out, or use --project.")
         if reason := why_not_here(cell, gpu):
             raise InputError(f"{cell} cannot be verified on {gpu}: {reason}.")
-        return [(cell, wheel)], ()
+        return [(cell, wheel)]
 
     project = read_project(args.project)
     archs = read_archs(args.arch, project.platforms) if args.arch else ()
@@ -104,7 +101,7 @@ def _choose_wheels(
         if not runnable or not (everything or any(each.arch == cell.arch for each in runnable)):
             raise InputError(reason)
         print(f"warning: {reason}", file=sys.stderr)
-    return _built_wheels(project, runnable), project.import_paths
+    return _built_wheels(project, runnable)
 
 
 def _built_wheels(project: Project, cells: list[Cell]) -> list[tuple[Cell, WheelFile]]:
@@ -133,9 +130,7 @@ def _built_wheels(project: Project, cells: list[Cell]) -> list[tuple[Cell, Wheel
     return wheels
 
 
-def _verify(
-    args: argparse.Namespace, wheel: WheelFile, gpu: driver.Device, import_paths: Sequence[Path], *, replayed: bool
-) -> CellVerdict:
+def _verify(workload: Workload, seconds: float, wheel: WheelFile, gpu: driver.Device, *, replayed: bool) -> CellVerdict:
     try:
         with unpacked(wheel) as manifest:
             # In the workload, such a variant would pass for one that the project left out.
@@ -145,9 +140,7 @@ def _verify(
             for label, reason in reasons.items():
                 if reason:
                     return CellVerdict([RunFinding("failed", f"{label} cannot run on {gpu}: {reason}.")], {}, [])
-            return verify_cell(
-                args.command, manifest, replayed=replayed, seconds=args.budget, import_paths=import_paths
-            )
+            return verify_cell(workload, manifest, replayed=replayed, seconds=seconds)
     except DamagedWheelError as error:
         return CellVerdict([RunFinding("failed", str(error))], {}, [])
 

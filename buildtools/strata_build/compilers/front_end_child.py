@@ -38,6 +38,7 @@ from strata_kernels.interop.triton.settings import (
     relevant_settings,
     split_settings,
 )
+from strata_kernels.interop.triton.unread import unread_constexprs
 from strata_kernels.interop.triton.values import decode_constant, made_by_recipe, resolve
 from strata_kernels.processes.forking import Channel
 from strata_kernels.runtime.driver import Device
@@ -118,6 +119,7 @@ def describe(kernel: Any, *passed: Any) -> dict[str, Any]:
         "constexprs": [param.name for param in kernel.params if param.is_constexpr],
         "annotated": [param.name for param in kernel.params if getattr(param, "annotation_type", "")],
         "defaults": defaults,
+        "unread": unread_constexprs(kernel, identity),
     }
 
 

@@ -12,6 +12,7 @@ from strata_build.project import SHIPPED_PROJECT, Project
 from strata_build.store import Entry, Store, digest, key_of
 from strata_build.store.own_code import PACKAGES, code_hash
 from strata_build.toolchains.tritons import FrontEndTriton, Triton, choose_triton
+from strata_kernels.activation import on_import
 from strata_kernels.format.kernel_ir import KernelIr
 from strata_kernels.format.signature import Constants, Json, Signature, canonical
 from strata_kernels.lowering.interface import RefusedError
@@ -38,6 +39,7 @@ class Described:
     constexprs: list[str]
     annotated: list[str]
     defaults: Constants
+    unread: list[str]
     made: str = "{}"  # the recipes of what cannot be imported by name, as JSON
 
 
@@ -173,7 +175,7 @@ class FrontEnds:
         self._make_room()
         python, env = holder.triton.start()
         env = {name: value for name, value in env.items() if name not in _NOT_INHERITED}
-        env |= {"CUDA_VISIBLE_DEVICES": "", "TMPDIR": tempfile.gettempdir()}
+        env |= {"CUDA_VISIBLE_DEVICES": "", "TMPDIR": tempfile.gettempdir(), on_import.SWITCH: "0"}
         name = f"Triton {holder.triton.back_end.release}"
         server = holder.server = JobServer(
             name, [*python, "-B"], _CHILD, PACKAGES, env, self._children, self._folder.name

@@ -1,60 +1,56 @@
-"""Turns the extensions of a setup.py into tables of a strata.toml."""
+"""Turns the extensions of a setup.py into tables of a project's settings."""
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from strata_build.errors import InputError
-from strata_kernels.format.flags import without_arch
-from strata_kernels.interop.extensions.describing import place_of_folder
-from strata_kernels.interop.extensions.toolchain_folders import is_toolchains
-from strata_matrix import CUDAS, Arch, cells_for
+from strata_build.init.extension_tables import FoundExtensions, GivenExtension, table_for
+from strata_kernels.format.signature import Json
+from strata_matrix import Arch, cells_for
 
 _TIME_LIMIT = 300
-_BY_HAND = "Or pass --no-setup, and write [extension.NAME] yourself."
-_SET_BY_THE_BUILD = re.compile(r"-D(_GLIBCXX_USE_CXX11_ABI=1|TORCH_EXTENSION_NAME=.*)|--?std=c\+\+1[14]")
-_ALWAYS_LINKED = re.compile(r"c10.*|torch.*|cudart.*|cudadevrt|m|dl|rt|pthread|gomp|stdc\+\+")
+_BY_HAND = "pass --no-setup, and write [extension.NAME] yourself."
 
 
-@dataclass
-class SetupTables:
-    toml: str = ""
-    notes: list[str] = field(default_factory=list)  # what could not be carried over
-
-
-def tables_from_setup(folder: Path, archs: Sequence[Arch], torch: str) -> SetupTables:
+def extensions_of_setup(folder: Path, archs: Sequence[Arch], torch: str) -> FoundExtensions:
     """A setup.py may choose its sources and flags by the GPU, so it is run once for each arch."""
-    result = SetupTables()
-    found: defaultdict[str, dict[Arch, dict[str, Any]]] = defaultdict(dict)
+    result = FoundExtensions()
+    found: defaultdict[str, dict[Arch, Json]] = defaultdict(dict)
     failures: defaultdict[str, list[Arch]] = defaultdict(list)
+    guesses: list[str] = []
     for arch in archs:
-        listed = _run_setup(folder, arch, torch)
-        if isinstance(listed, str):
-            failures[listed].append(arch)
+        answer = _run_setup(folder, arch, torch)
+        guesses = list(dict.fromkeys([*guesses, *answer["guesses"]]))
+        if "error" in answer:
+            failures[answer["error"]].append(arch)
             continue
-        for extension in listed:
-            found[extension["name"]][arch] = _table(extension, folder, arch, result.notes)
-    if failures and not found:
-        raise InputError(f"{folder / 'setup.py'} stopped with: {next(iter(failures))}\nFix that. {_BY_HAND}")
+        result.foreign = list(dict.fromkeys([*result.foreign, *answer["foreign"]]))
+        for extension in answer["extensions"]:
+            table, specific = table_for(GivenExtension(**extension), folder, result.notes)
+            found[extension["name"]][arch] = table | {"arch-specific": arch.number in specific}
+    unknown = f"init runs it with a stand-in for torch, which does not know {', '.join(guesses)}"
+    if failures and not (found or result.foreign):
+        stopped = f"{folder / 'setup.py'} stopped with: {next(iter(failures))}"
+        if guesses:
+            raise InputError(f"{stopped}\nThe file may be sound, since {unknown}. So {_BY_HAND}")
+        raise InputError(f"{stopped}\nFix that. Or {_BY_HAND}")
     result.notes += [f"For {_names(each)}, setup.py stopped with: {error}" for error, each in failures.items()]
+    if guesses:
+        result.notes.append(f"Check the tables against setup.py: {unknown}, and so answered as if with nothing.")
     for name, tables in found.items():
-        table = _for_all_archs(name, tables, archs, result.notes)
-        result.toml += f"\n[extension.{name if name.isidentifier() else _toml(name)}]\n"
-        result.toml += "".join(f"{key} = {_toml(value, wraps=True)}\n" for key, value in table.items() if value)
+        result.archs[name], result.tables[name] = _for_all_archs(name, tables, archs, result.notes)
     result.notes = list(dict.fromkeys(result.notes))
     return result
 
 
-def _run_setup(folder: Path, arch: Arch, torch: str) -> list[dict[str, Any]] | str:
-    """Its extensions, or its error."""
+def _run_setup(folder: Path, arch: Arch, torch: str) -> Json:
+    """As setup_child.py writes it."""
     cuda = cells_for([arch])[-1].cuda.version
     with tempfile.TemporaryDirectory(prefix="strata-") as name:
         out = Path(name, "extensions.json")
@@ -67,7 +63,7 @@ def _run_setup(folder: Path, arch: Arch, torch: str) -> list[dict[str, Any]] | s
         child = Path(__file__).with_name("setup_child.py")
         try:
             ran = subprocess.run(
-                [sys.executable, str(child), str(out), torch, str(cuda), str(arch.number)],
+                [sys.executable, "-P", str(child), str(out), torch, str(cuda), str(arch.number)],
                 cwd=folder,
                 env=os.environ | env,
                 stdin=subprocess.DEVNULL,
@@ -75,65 +71,15 @@ def _run_setup(folder: Path, arch: Arch, torch: str) -> list[dict[str, Any]] | s
                 timeout=_TIME_LIMIT,
             )
         except subprocess.TimeoutExpired:
-            raise InputError(f"{folder / 'setup.py'} ran for over {_TIME_LIMIT} s. Shorten it. {_BY_HAND}") from None
-        if not ran.returncode and out.exists():
-            return list(json.loads(out.read_bytes()))
-    return os.fsdecode(ran.stderr).strip().rpartition("\n")[2] if ran.returncode else "it never calls setup()"
-
-
-def _table(extension: dict[str, Any], folder: Path, arch: Arch, notes: list[str]) -> dict[str, Any]:
-    given = extension["extra_compile_args"]
-    device, host = (given.get("nvcc", []), given.get("cxx", [])) if isinstance(given, dict) else (given, given)
-    device, specific = without_arch(device)
-    include = list(extension["include_dirs"])
-    standards = []
-
-    def own_flags(flags: list[str]) -> list[str]:
-        kept = []
-        words = iter([*flags, *(f"-U{name}" for name in extension["undef_macros"])])
-        for flag in words:
-            if path := re.fullmatch(r"(?:-I|-isystem|--include-path)[= ]?(.*)", flag):
-                include.append(path[1] or next(words, ""))
-            elif standard := re.fullmatch(r"--?std[= ](?:c|gnu)\+\+(17|20)", flag):
-                standards.append(f"c++{standard[1]}")
-            elif flag in ("-lineinfo", "--generate-line-info"):
-                notes.append(f"{flag} is left out, since it can double the size of a wheel. Add it to profile.")
-            elif flag and not _SET_BY_THE_BUILD.fullmatch(flag):
-                kept.append(flag)
-        return kept
-
-    flags = own_flags(device)
-    if extension.get("dlink"):
-        flags.append("-rdc=true")
-    host_flags = own_flags(host)
-    defines = {name: 1 if value is None else value for name, value in extension["define_macros"]}
-    if extension.get("py_limited_api") and "Py_LIMITED_API" not in " ".join([*host_flags, *defines]):
-        defines["Py_LIMITED_API"] = "0x030B0000"
-    libraries = [*extension["libraries"], *(flag[2:] for flag in extension["extra_link_args"] if flag[:2] == "-l")]
-    foreign = [name for name in libraries if name not in CUDAS[0].libraries and not _ALWAYS_LINKED.fullmatch(name)]
-    if foreign := foreign + extension["extra_objects"]:
-        fix = "Add its sources, or name its package under `libraries`."
-        notes.append(f"{extension['name']} also links {', '.join(foreign)}. {fix}")
-    root = folder.resolve()
-    folders = dict.fromkeys((root / path).resolve() for path in include)
-    return {
-        "sources": [os.path.relpath(os.path.join(root, source), root) for source in extension["sources"]],
-        "include": [
-            place_of_folder(path, root) or os.path.relpath(path, root)
-            for path in folders
-            if path.is_dir() and not is_toolchains(str(path))
-        ],
-        "defines": defines,
-        "std": max(standards, default=""),
-        "host-flags": host_flags,
-        "flags": flags,
-        "arch-specific": arch.number in specific,
-    }
+            raise InputError(f"{folder / 'setup.py'} ran for over {_TIME_LIMIT} s. Shorten it, or {_BY_HAND}") from None
+        if out.exists():
+            return dict(json.loads(out.read_bytes()))
+    return {"error": os.fsdecode(ran.stderr).strip().rpartition("\n")[2] or "no message", "guesses": []}
 
 
 def _for_all_archs(
-    name: str, tables: dict[Arch, dict[str, Any]], archs: Sequence[Arch], notes: list[str]
-) -> dict[str, Any]:
+    name: str, tables: dict[Arch, Json], archs: Sequence[Arch], notes: list[str]
+) -> tuple[list[Arch], Json]:
     """Only nvcc's flags can differ by arch in one table. Where more does, the largest group of archs is kept."""
     groups: defaultdict[str, list[Arch]] = defaultdict(list)
     for arch, table in tables.items():
@@ -149,7 +95,7 @@ def _for_all_archs(
     for arch in kept:
         by_flags[tuple(tables[arch]["flags"])].append(arch)
     rules = [{"when": {"arch": _names(each)}, "flags": list(flags)} for flags, each in by_flags.items() if flags]
-    return tables[kept[0]] | {
+    return kept, tables[kept[0]] | {
         "flags": rules if len(by_flags) > 1 else tables[kept[0]]["flags"],
         "arch-specific": any(tables[arch]["arch-specific"] for arch in kept),
         "only-arch": _names(kept) if len(kept) < len(archs) else "",
@@ -158,13 +104,3 @@ def _for_all_archs(
 
 def _names(archs: Sequence[Arch]) -> str:
     return " ".join(map(str, archs))
-
-
-def _toml(value: Any, *, wraps: bool = False) -> str:
-    if isinstance(value, dict):
-        keys = (key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _toml(key) for key in value)
-        return "{ " + ", ".join(f"{key} = {_toml(each)}" for key, each in zip(keys, value.values(), strict=True)) + " }"
-    if isinstance(value, list):
-        line = f"[{', '.join(map(_toml, value))}]"
-        return "[\n" + "".join(f"  {_toml(each)},\n" for each in value) + "]" if wraps and len(line) > 100 else line
-    return json.dumps(value, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""A project: a folder with a strata.toml."""
+"""A project: a folder with a strata.toml, or with a [tool.strata] in its pyproject.toml."""
 
 from strata_build.project.declarations import CudaLibrary, TritonKernel
 from strata_build.project.fields import Place, Rules, When

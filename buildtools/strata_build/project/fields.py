@@ -1,4 +1,4 @@
-"""The values that several tables of a strata.toml have, and how each is read."""
+"""The values that several tables of a project's settings have, and how each is read."""
 
 import importlib.util
 import itertools
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from strata_build.errors import InputError
+from strata_build.project.files import key_prefix
 from strata_build.project.text import suggestion
 from strata_build.project.types import dtype_name
 from strata_kernels.format.entries import same, show
@@ -87,7 +88,7 @@ class Fields:
         self.folder = file.parent
 
     def error(self, key: str, problem: object) -> InputError:
-        return InputError(f"{self.file}: {key}: {problem}")
+        return InputError(f"{self.file}: {key_prefix(self.file)}{key}: {problem}")
 
     def parsed(self, key: str, parse: Any, *args: Any, hint: str = "") -> Any:
         try:

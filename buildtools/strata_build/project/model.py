@@ -1,4 +1,4 @@
-"""What a strata.toml says, as values."""
+"""What a project's settings say, as values."""
 
 import json
 import os
@@ -8,6 +8,9 @@ from typing import TypeVar
 
 from strata_build.errors import InputError
 from strata_build.project.declarations import CudaLibrary, DeclaredExtension, DeviceKernel, TritonKernel
+from strata_build.project.files import key_prefix
+from strata_build.project.packages import PythonPackage
+from strata_build.project.widenings import Widening
 from strata_matrix import BUILD_PLATFORM, Arch, Cell, Platform
 from strata_matrix.cards import Card
 
@@ -26,11 +29,11 @@ class Override:
 
 @dataclass(frozen=True)
 class Project:
-    """A whole strata.toml, with its paths resolved."""
+    """A project's whole settings, with their paths resolved."""
 
     file: Path
     name: str
-    version: str
+    stated_version: str | None
     description: str | None
     license: str | None
     cells: tuple[Cell, ...]  # those that it publishes
@@ -48,6 +51,15 @@ class Project:
     torch: tuple[str, ...] = ()  # the releases that extensions are built for, oldest first. Empty: the default
     python: tuple[str, ...] = ()
     platforms: tuple[Platform, ...] = (BUILD_PLATFORM,)
+    widenings: tuple[Widening, ...] = ()
+    package: PythonPackage | None = None  # the library whose pyproject.toml holds the settings
+    activate_on: tuple[str, ...] = ()
+    workload: tuple[str, ...] = ()
+
+    @property
+    def version(self) -> str:
+        """Raises InputError if it is the package's, and that cannot be found."""
+        return self.stated_version or (self.package.version if self.package else "")
 
     @property
     def folder(self) -> Path:
@@ -73,7 +85,7 @@ class Project:
         return tuple(each for each in self.declarations if type(each) is of)
 
     def error(self, key: str, problem: str, *, command: str | None = None) -> InputError:
-        return InputError(f"{self.file}: {key}: {problem}", command=command)
+        return InputError(f"{self.file}: {key_prefix(self.file)}{key}: {problem}", command=command)
 
     def unlisted_recording(self, path: Path) -> str:
         name = json.dumps(os.path.relpath(path, self.folder), ensure_ascii=False)

@@ -1,8 +1,7 @@
-"""Reads strata.toml. Whatever can be checked without importing the project is checked here."""
+"""Reads a project's settings. Whatever can be checked without importing the project is checked here."""
 
 import math
-import re
-import tomllib
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,10 +13,12 @@ import strata_kernels
 from strata_build.errors import InputError
 from strata_build.project.declarations import READERS
 from strata_build.project.fields import Fields, as_choices, count_combinations, joined
+from strata_build.project.files import OWN_FILE, PYPROJECT, find_settings, key_prefix, read_toml
 from strata_build.project.model import MAX_VARIANTS, Override, Project
+from strata_build.project.packages import PythonPackage
 from strata_build.project.releases import python_releases, torch_releases
-from strata_build.project.text import read_text
 from strata_build.project.validation import validate
+from strata_build.project.widenings import read_widening
 from strata_kernels.format.signature import Json
 from strata_kernels.runtime.discovery import canonical_name
 from strata_matrix import BUILD_PLATFORM, Cell, Platform, cells_for, parse_archs
@@ -29,23 +30,34 @@ SHIPPED_PROJECT = Path(strata_kernels.__file__).parent / "ops"
 
 def read_project(location: Path, *, recordings_exist: bool = True, platforms: Sequence[Platform] = ()) -> Project:
     """`location` is the project's folder, or the file itself. `platforms` serve if it names none."""
-    file = location.absolute() if location.is_file() else location.absolute() / "strata.toml"
-    if not file.is_file():
-        raise InputError(f"{file} does not exist. Name a folder that has one, or write one with `strata-build init`.")
-    text = read_text(file)
-    try:
-        document = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        # Escaped, so that a curly quote or a no-break space can be seen.
-        lines = [ascii(text.split("\n")[int(number) - 1][:100]) for number in re.findall(r"at line (\d+)", str(error))]
-        raise InputError(" ".join([f"{file} is not valid TOML: {error}.", *lines])) from None
-    validate(document, SCHEMA, file)
-    return _Reader(file).project(document, recordings_exist, tuple(platforms) or (BUILD_PLATFORM,))
+    if not (file := find_settings(location)):
+        folder = location.absolute().parent if location.is_file() else location.absolute()
+        raise InputError(
+            f"{folder / OWN_FILE} does not exist, and no {PYPROJECT} there has a [tool.strata]. Name a folder that has "
+            "either, or write one with `strata-build init`."
+        )
+    document = read_toml(file)
+    package = PythonPackage(file, document) if file.name == PYPROJECT else None
+    if package:
+        document = document["tool"]["strata"]
+        document = {"cache": {}} | document if isinstance(document, dict) else document
+    validate(document, SCHEMA, file, key_prefix(file))
+    return _Reader(file, package).project(document, recordings_exist, tuple(platforms) or (BUILD_PLATFORM,))
+
+
+def project_if_any(location: Path) -> Project | None:
+    """For a command that also works with no project, or before its recordings exist."""
+    return read_project(location, recordings_exist=False) if find_settings(location) else None
 
 
 class _Reader(Fields):
+    def __init__(self, file: Path, package: PythonPackage | None) -> None:
+        super().__init__(file)
+        self._package = package
+
     def project(self, document: Json, recordings_exist: bool, platforms: tuple[Platform, ...]) -> Project:
         cache = document["cache"]
+        package = self._package
         tables = [(kind, name, table) for kind in READERS for name, table in document.get(kind, {}).items()]
         platforms = self.platforms("cache.platforms", cache.get("platforms")) or platforms
         if not (tables or cache.get("launches")):
@@ -56,18 +68,25 @@ class _Reader(Fields):
         self.check_count(tables)
         listed = cache.get("launches", ())
         licence = cache.get("license")
-        version = self.parsed("cache.version", PackageVersion, cache["version"], hint='. Write it as "1.2.0".')
+        version = cache.get("version")
+        if version is not None:
+            version = str(self.parsed("cache.version", PackageVersion, version, hint='. Write it as "1.2.0".'))
+        elif not package:
+            raise self.error("cache.version", 'missing. Add it. The wheels\' version, in quotes: "1.2.0".')
+        if licence:
+            licence = self.parsed("cache.license", canonicalize_license_expression, licence)
+        import_paths = self.paths("cache.import-paths", cache.get("import-paths", ()), folder=True)
         return Project(
             file=self.file,
-            name=canonical_name(cache["name"]),
-            version=str(version),
+            name=self.name(cache),
+            stated_version=version,
             description=cache.get("description"),
-            license=licence and self.parsed("cache.license", canonicalize_license_expression, licence),
+            license=licence or (package.license if package else None),
             cells=self.cells(cache, platforms),
             dependencies=tuple(
                 str(self.parsed("cache.dependencies", Requirement, text)) for text in cache.get("dependencies", ())
             ),
-            import_paths=self.paths("cache.import-paths", cache.get("import-paths", ()), folder=True),
+            import_paths=tuple(dict.fromkeys([*import_paths, *(package.import_paths if package else ())])),
             recordings=self.paths("cache.launches", listed)
             if recordings_exist
             else tuple(map(self.folder.joinpath, listed)),
@@ -85,7 +104,24 @@ class _Reader(Fields):
             torch=self.parsed("cache.torch", torch_releases, cache.get("torch", ())),
             python=self.parsed("cache.python", python_releases, cache.get("python", ())),
             platforms=platforms,
+            widenings=tuple(
+                read_widening(self, f"widen[{index}]", table) for index, table in enumerate(document.get("widen", ()))
+            ),
+            package=package,
+            activate_on=tuple(cache.get("activate-on", package.modules if package else ())),
+            workload=tuple(self.parsed("cache.workload", shlex.split, cache.get("workload", ""))),
         )
+
+    def name(self, cache: Json) -> str:
+        package = self._package
+        if "name" not in cache and not package:
+            raise self.error("cache.name", 'missing. Add it. The main wheel\'s name, such as "myengine-kernels".')
+        name = canonical_name(cache["name"] if "name" in cache or not package else f"{package.name}-kernels")
+        if package and package.states_name and name == package.name:
+            raise self.error(
+                "cache.name", f"{name} is the package's own name, so the two would replace each other. Choose another."
+            )
+        return name
 
     def card(self, given: str | Json) -> Card:
         if isinstance(given, str):

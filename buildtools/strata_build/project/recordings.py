@@ -13,6 +13,7 @@ from strata_build.errors import InputError
 from strata_build.project.text import read_text
 from strata_build.project.types import resolve_type
 from strata_build.project.validation import validate
+from strata_kernels.format.entries import label
 from strata_kernels.format.recording import SIGNATURE, ExtensionCall, InductorNote, Launch, Line, RecordedConfig
 from strata_kernels.format.signature import Json, Signature, leaves, parse_signature
 
@@ -45,8 +46,24 @@ class Recording:
 
         return Recording(kept(self.launches), kept(self.notes), kept(self.extensions))
 
+    def lacking(self, other: "Recording") -> list[str]:
+        """A description of each of the other's lines that this one does not hold for all its archs."""
+        held = {row.merge_key: row.archs for row in self._rows}
+        absent = ((row, row.archs - held.get(row.merge_key, frozenset())) for row in other._rows)
+        return [f"{_described(row)} for {' '.join(sorted(archs))}" for row, archs in absent if archs]
+
+    @property
+    def _rows(self) -> tuple[Line, ...]:
+        return *self.launches, *self.notes, *self.extensions
+
     def text(self) -> str:
-        return "".join(f"{row.line()}\n" for rows in (self.launches, self.notes, self.extensions) for row in rows)
+        return "".join(f"{row.line()}\n" for row in self._rows)
+
+
+def _described(row: Line) -> str:
+    if isinstance(row, Launch):
+        return label(row.function, row.constants)
+    return f"the extension {row.name}" if isinstance(row, ExtensionCall) else f"a {row.part} of torch.compile's"
 
 
 def _distinct(rows: list[_Row]) -> tuple[_Row, ...]:

@@ -21,7 +21,8 @@ def _validator(schema: Path) -> jsonschema.Draft202012Validator:
     return jsonschema.Draft202012Validator(json.loads(schema.read_bytes()))
 
 
-def validate(document: Any, schema: Path, where: object) -> None:
+def validate(document: Any, schema: Path, where: object, prefix: str = "") -> None:
+    """`prefix` is what the file puts before each key."""
     found = document.get("format") if isinstance(document, dict) else None
     formats = _validator(schema).schema["properties"]["format"]  # type: ignore[index]
     if type(found) is int and found > max(formats.get("enum") or [formats["const"]]):
@@ -30,7 +31,7 @@ def validate(document: Any, schema: Path, where: object) -> None:
             command=update_command(),
         )
     errors = _validator(schema).iter_errors(document)
-    problems = list(dict.fromkeys(f"{where}: {problem}" for error in errors for problem in _explain(error)))
+    problems = list(dict.fromkeys(f"{where}: {problem}" for error in errors for problem in _explain(error, prefix)))
     if problems:
         raise InputError("\n".join(problems[:_MOST_PROBLEMS]))
 
@@ -39,11 +40,11 @@ def _key(path: Iterable[str | int]) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
 
 
-def _explain(error: jsonschema.ValidationError) -> Iterator[str]:
+def _explain(error: jsonschema.ValidationError, prefix: str) -> Iterator[str]:
     schema: Any = error.schema
     value: Any = error.instance
     wanted: Any = error.validator_value
-    path = list(error.absolute_path)
+    path = [*filter(None, prefix.split(".")), *error.absolute_path]
     known = schema.get("properties", {})
     if error.validator == "additionalProperties":
         for name in value:

@@ -156,7 +156,10 @@ def _top_problems(top: WheelFile, cell_wheels: list[WheelFile]) -> Iterator[str]
             )
     for wheel in cell_wheels:
         if wheel.cell not in cells:
-            yield f"No extra of {top} installs {wheel}. Remove it, or add its arch to `archs` under [cache]."
+            yield (
+                f"No extra of {top} installs {wheel}. If it was built apart, run `strata-build gather`. Otherwise "
+                "remove it, or add its arch to `archs` under [cache]."
+            )
         elif top.name != SHIPPED and wheel.platform and wheel.platform not in platforms:
             yield f"{top} was not built for {wheel}. Remove that, or add {wheel.platform} to `platforms` under [cache]."
 

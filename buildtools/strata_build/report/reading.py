@@ -122,6 +122,6 @@ def _changes_to(variant: Variant) -> list[Json]:
     """A report lists an override with the lowerings, since both change what the caller asked for."""
     changes = [lowering._asdict() for lowering in variant.lowerings]
     if override := variant.override:
-        effect = f"strata.toml has it built with {show_values(override.config)}. Sums may be taken in another order."
+        effect = f"The project has it built with {show_values(override.config)}. Sums may be taken in another order."
         changes.append({"name": "override", "effect": effect, "bound": 0.0, **override._asdict()})
     return changes

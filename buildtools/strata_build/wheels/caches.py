@@ -1,20 +1,25 @@
 """A cell's wheel, and the main wheel whose extras name the cells."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from strata_build.compilers.tools import Tools
-from strata_build.project import Project
+from strata_build.project import SHIPPED_PROJECT, Project
+from strata_build.project.extras import SAME_VERSION
 from strata_build.wheels.provenance import packaging_toolchain
 from strata_build.wheels.setuptools_runner import Wheel, run_setuptools
+from strata_build.wheels.start_up import start_up_files
+from strata_kernels import IS_ON_PYPI
 from strata_kernels.format.entries import Library
 from strata_kernels.runtime.discovery import VERSION_FILE, project_folder
 from strata_matrix import PLATFORMS, Cell, Platform
 
 # The first runtime that reads the manifest format that we write.
-RUNTIME = "strata-kernels>=0.2.0"
+RUNTIME = "strata-kernels>=0.3.0"
+# PyPI refuses a wheel that has this classifier.
+NOT_FOR_PYPI = "Private :: Do Not Upload"
 
 
 def extras(
@@ -67,32 +72,22 @@ def cell_wheel(
     return _data_wheel(project, metadata, data, made_by, platform.wheel_tag, tools)
 
 
-def top_wheel(project: Project, tools: Tools) -> Wheel:
+def top_wheel(project: Project, held: Collection[tuple[Cell, Platform]], tools: Tools) -> Wheel:
+    """Its extras name the cells whose wheels are `held`, so that each of them can be installed."""
+    cells = [cell for cell in project.cells if any(cell == each for each, _ in held)]
+    platforms = [platform for platform in PLATFORMS.values() if any(platform == each for _, each in held)]
+    named = extras(project.name, project.version, cells, platforms)
+    if package := project.package:
+        named[SAME_VERSION] = [] if project.stated_version else [f"{package.name}=={package.version}"]
     metadata = {
         "name": project.name,
         "description": project.description or f"Precompiled GPU kernels. Install {project.name}[sm75] for your arch",
         "install_requires": [RUNTIME],
-        "extras_require": extras(project.name, project.version, project.cells, project.platforms),
-        "platforms": [each.name for each in project.platforms],  # which the set check expects
+        "extras_require": named,
+        "platforms": [each.name for each in platforms],  # which the set check expects
     }
     data = {VERSION_FILE: f"{project.version}\n".encode()}
-    return _data_wheel(project, metadata, data, packaging_toolchain(), "any", tools, _finder(project))
-
-
-def _finder(project: Project) -> dict[str, bytes]:
-    """Start-up files that make the declared extensions importable. They import nothing of ours until one of them is."""
-    if not (names := tuple(extension.name for extension in project.extensions)):
-        return {}
-    find = (
-        f"__import__('strata_kernels.runtime.extensions.loading', fromlist=['*']).find_declared({project.name!r}, name)"
-    )
-    find_spec = f"lambda self, name, *others, **options: {find} if name in {names!r} else None"
-    line = f"import sys; sys.meta_path.append(type('StrataFinder', (), {{'find_spec': {find_spec}}})())\n"
-    stem = project_folder(project.name).replace("/", "-")
-    module = f"_{stem.replace('-', '_')}_start"
-    # Python 3.15 and later call what a .start file names in place of the .pth file's line, which 3.18 ignores.
-    files = {f"{stem}.pth": line, f"{stem}.start": f"{module}:start\n", f"{module}.py": f"def start():\n    {line}"}
-    return {name: text.encode() for name, text in files.items()}
+    return _data_wheel(project, metadata, data, packaging_toolchain(), "any", tools, start_up_files(project))
 
 
 def _data_wheel(
@@ -106,6 +101,8 @@ def _data_wheel(
 ) -> Wheel:
     metadata |= {"version": project.version, "python_requires": ">=3.11"}
     metadata |= {"long_description": metadata["description"], "long_description_content_type": "text/plain"}
+    if not IS_ON_PYPI and project.folder != SHIPPED_PROJECT:
+        metadata["classifiers"] = [NOT_FOR_PYPI]
     if project.license:
         metadata["license_expression"] = project.license
     tree = {f"data/{project_folder(project.name)}/{name}": content for name, content in data.items()}

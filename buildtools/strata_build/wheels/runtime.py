@@ -12,15 +12,19 @@ from strata_build.wheels.setuptools_runner import Wheel, run_setuptools
 from strata_matrix import BUILD_PLATFORM, Platform
 
 LAUNCHER = launcher_name(BUILD_PLATFORM)
+REUSABLE_WORKFLOW = ".github/workflows/kernels.yml"
 _OUTER_FOLDERS = {"strata_matrix": "matrix", "strata_kernels": "kernels", "strata_build": "buildtools"}
 # setup.py copies these into the package, so that an installed strata-build makes the same wheel as a checkout.
-_ROOT_FILES = ("pyproject.toml", "setup.py", "README.md", "strata_kernels.pth")
+_ROOT_FILES = ("pyproject.toml", "setup.py", "README.md", "strata_kernels.pth", REUSABLE_WORKFLOW)
 _ROOT_COPY = PACKAGES["strata_build"] / "_root"
 
 
+def root_folder() -> Path:
+    return _ROOT_COPY if _ROOT_COPY.is_dir() else PACKAGES["strata_build"].parents[1]
+
+
 def source_tree() -> dict[str, bytes]:
-    root = _ROOT_COPY if _ROOT_COPY.is_dir() else PACKAGES["strata_build"].parents[1]
-    tree = {name: (root / name).read_bytes() for name in _ROOT_FILES}
+    tree = {name: (root_folder() / name).read_bytes() for name in _ROOT_FILES}
     for package, folder in PACKAGES.items():
         for path in folder.rglob("*"):
             relative = path.relative_to(folder)

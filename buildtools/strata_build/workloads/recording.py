@@ -4,7 +4,6 @@ import os
 import signal
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,10 +11,12 @@ from strata_build.execution.interrupts import Interrupts
 from strata_build.project import Project
 from strata_build.project.recordings import Recording, read_recording
 from strata_build.workloads import recorder
-from strata_build.workloads.running import run_workload
+from strata_build.workloads.running import Workload, run_workload
 from strata_kernels.format.recording import Launch
 from strata_kernels.format.signature import canonical
 from strata_kernels.runtime.driver import Device, native_archs
+
+_WITHOUT_RESULTS = f"{__package__}.without_results"
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class RecordedRun:
 
 
 def record_run(
-    command: Sequence[str],
+    workload: Workload,
     card: Device,
     *,
     interrupts: Interrupts,
@@ -52,11 +53,13 @@ def record_run(
         env = {"TRITON_INTERPRET": "0", "STRATA_RECORDING": "gpu" if on_gpu else "no-gpu"}
         # An entry of the machine's own cache might hold a choice that was benchmarked, or that an older release made.
         env |= {"TORCHINDUCTOR_CACHE_DIR": str(work / "inductor")}
+        if not on_gpu and not interprets:
+            env["PYTEST_PLUGINS"] = ",".join(filter(None, [os.environ.get("PYTEST_PLUGINS"), _WITHOUT_RESULTS]))
         if not on_gpu and native_archs():  # only then, since some engines read the variable themselves
             env["CUDA_VISIBLE_DEVICES"] = ""
         try:
             with interrupts.let_through():
-                status = run_workload(command, work, recorder.__name__, arguments, env)
+                status = run_workload(workload, work, recorder.__name__, arguments, env)
                 interrupted = False
         except KeyboardInterrupt:
             status = -signal.SIGINT

@@ -6,10 +6,13 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from strata_build.errors import InputError
 from strata_build.execution.lending import lend_packages
+from strata_build.project import Project
+from strata_kernels.activation import on_import
 from strata_kernels.format.signature import Arguments
 
 # The other variables of ours would activate or replay something besides what the hook does.
@@ -32,17 +35,39 @@ if _own:
 """
 
 
-def check_command(command: Sequence[str]) -> None:
-    if not command:
-        raise InputError("No workload given. End the command with one, such as: -- python workload.py")
-    if not shutil.which(command[0]):
-        hint = f"Write: -- python {command[0]}" if command[0].endswith(".py") else "Check its name and PATH."
-        raise InputError(f"{command[0]} is not a program that can be run. {hint}")
+@dataclass(frozen=True)
+class Workload:
+    command: Sequence[str]
+    folder: Path = Path()  # where it runs
+    import_paths: Sequence[Path] = ()
+
+    @classmethod
+    def of(cls, given: Sequence[str], project: Project | None) -> "Workload":
+        """The given command, or else the project's. Either imports the kernels from where a build does."""
+        paths = project.import_paths if project else ()
+        if given or not project:
+            workload = cls(given, import_paths=paths)
+        else:
+            # It means the environment that strata-build is in, which need not be the first on PATH.
+            is_python = project.workload[:1] == ("python",)
+            command = (sys.executable, *project.workload[1:]) if is_python else project.workload
+            workload = cls(command, project.folder, paths)
+        workload._check()
+        return workload
+
+    def _check(self) -> None:
+        if not self.command:
+            raise InputError(
+                "No workload given. Set `workload` in the project's settings, or end the command with one, such as: "
+                "-- python workload.py"
+            )
+        program = self.command[0]
+        if not shutil.which(self.folder.absolute() / program if os.sep in program else program):
+            hint = f"Write: -- python {program}" if program.endswith(".py") else "Check its name and PATH."
+            raise InputError(f"{program} is not a program that can be run. {hint}")
 
 
-def run_workload(
-    command: Sequence[str], work: Path, hook: str, arguments: Arguments, env: Mapping[str, str] = {}
-) -> int:
+def run_workload(workload: Workload, work: Path, hook: str, arguments: Arguments, env: Mapping[str, str] = {}) -> int:
     """Each process calls `install(**arguments)` of the module `hook`. The workload's output goes to our stderr."""
     lent = lend_packages(work)
     (lent / "sitecustomize.py").write_text(_SITE, encoding="utf-8")
@@ -52,5 +77,7 @@ def run_workload(
         for name, value in os.environ.items()
         if name in _PASSED_ON or not name.startswith("STRATA_KERNELS_")
     }
-    path = os.pathsep.join(filter(None, [str(lent), os.environ.get("PYTHONPATH")]))
-    return subprocess.run(command, env={**inherited, **env, "PYTHONPATH": path}, stdout=sys.__stderr__).returncode
+    paths = [lent, *workload.import_paths, os.environ.get("PYTHONPATH")]
+    own = {"PYTHONPATH": os.pathsep.join(map(str, filter(None, paths))), on_import.SWITCH: "0"}
+    whole = {**inherited, **env, **own}
+    return subprocess.run(workload.command, cwd=workload.folder, env=whole, stdout=sys.__stderr__).returncode

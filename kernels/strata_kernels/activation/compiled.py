@@ -30,9 +30,14 @@ class CompiledServer(InductorHooks):
         self._replayed = replayed
         self._has_kernels = self._has_graphs = False
 
-    def meet(self, patches: Patches) -> None:
-        """Changes no more of torch.compile than the active wheels and live compiles need."""
+    def meet(self, patches: Patches, *, insists: bool) -> None:
+        """Changes no more of torch.compile than the active wheels and live compiles need.
+
+        Unless it `insists`, a torch that we don't know is left alone, and is no error.
+        """
         keep_our_driver(patches)
+        if not (insists or is_supported(sys.modules["torch"])):
+            return
         needs_graphs = bool(self._replayed) or holds_compiled(self._active())
         needs_kernels = needs_graphs or (self._active().may_compile and is_supported(sys.modules["torch"]))
         if needs_kernels and not self._has_kernels:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from strata_kernels.activation.active import Active
 from strata_kernels.activation.serving import ServedKernel
-from strata_kernels.errors import CacheError, StrataError, install_command
+from strata_kernels.errors import CacheError, DriverError, StrataError, install_command
 from strata_kernels.format.signature import Arguments, triton_kind
 from strata_kernels.interop.device_queries import answer_as, real_device
 from strata_kernels.interop.triton.compiles import take_compiles
 from strata_kernels.interop.triton.launches import Interceptor, run_config, unwrap
 from strata_kernels.runtime.cache import Cache, load, replayed_arch
 from strata_kernels.runtime.discovery import SHIPPED, installed_projects
-from strata_kernels.runtime.driver import Device
+from strata_kernels.runtime.driver import Device, driver_version
 from strata_matrix import arch_for
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 POLICIES = ("compile", "warn", "error")
 _server: "Server | None" = None
+_is_switched_off = False  # the program's last word was `deactivate`
 
 
 def activate(
@@ -52,7 +53,7 @@ def activate(
         UnknownReleaseError: Triton is a release that this strata-kernels does not know. If Triton is not imported
             yet, its import raises this.
     """
-    global _server
+    global _server, _is_switched_off
     if on_miss is None:
         on_miss = "compile" if project is None else "warn"
     if on_miss not in POLICIES:
@@ -68,7 +69,32 @@ def activate(
         if (strict or on_miss == "error") and not (caches[0].installed.manifests or caches[0].installed.unreadable):
             raise CacheError(f"No wheel of {project} is installed.", command=install_command(project))
     _server = _server or Server()
+    _server.was_asked = True
+    _is_switched_off = False
     _server.add(caches, on_miss, os.path.abspath(record_misses) if record_misses else None, strict=strict)
+
+
+def activate_unasked(project: str, on_miss: str | None, recording: str | None) -> None:
+    """For a library that is being imported. Whatever the program has said itself stays in force."""
+    global _server
+    if _is_switched_off:
+        return
+    cache = load(project)
+    if _server:
+        _server.add_quietly(cache)
+    elif on_miss or recording:
+        activate(project, on_miss or "compile", record_misses=recording)
+    elif (cache.installed.manifests or cache.installed.unreadable) and _has_nvidia_driver():
+        _server = Server()
+        _server.add([cache], "compile", None, strict=False)
+
+
+def _has_nvidia_driver() -> bool:
+    """Without one, Triton is left to its other back ends. CUDA is not started, so the program may still fork."""
+    try:
+        return bool(driver_version())
+    except DriverError:
+        return False
 
 
 def deactivate() -> None:
@@ -76,14 +102,16 @@ def deactivate() -> None:
 
     Images that were loaded stay loaded, since a captured CUDA graph may use them. With nothing active, it does nothing.
     """
-    global _server
+    global _server, _is_switched_off
     if _server:
         _server.stop()
     _server = None
+    _is_switched_off = True
 
 
 class Server(Interceptor):
     offers_shortcuts = True
+    was_asked = False  # by the program or its user, and not only by the import of a library
 
     def __init__(self) -> None:
         self._card = _replayed_card()
@@ -111,6 +139,12 @@ class Server(Interceptor):
             if any(manifest.extensions for manifest in cache.installed.manifests):
                 self._extensions.add(cache)
 
+    def add_quietly(self, cache: Cache) -> None:
+        """The options stay as they are, and so does a project that is active already."""
+        active = self._active
+        if all(each.installed.project != cache.installed.project for each in active.caches):
+            self.add([cache], active.on_miss, active.recording, strict=False)
+
     def _start_live(self) -> "Live":
         from strata_kernels.live.images import Live
 
@@ -136,7 +170,7 @@ class Server(Interceptor):
         return CompiledServer(lambda: self._active, self._card)
 
     def _meet_inductor(self, inductor: Any) -> None:
-        self._inductor.meet(self._patches[0])
+        self._inductor.meet(self._patches[0], insists=self.was_asked)
 
     def stop(self) -> None:
         self._active.ended.append(None)

@@ -6,34 +6,18 @@ Nothing happens until Triton or an extension loader is imported, so the variable
 import os
 
 import strata_kernels
-from strata_kernels.interop.import_hooks import when_imported
-
-_activated: list[None] = []
+from strata_kernels.activation.deferring import when_needed
 
 
 def _names(variable: str) -> list[str]:
     return os.environ.get(variable, "").replace(",", " ").split()
 
 
-def _activate(triton: object) -> None:
-    """Only once, since a later import must not undo the program's own call of `activate`."""
-    if _activated:
-        return
-    on_miss = os.environ.get("STRATA_KERNELS_ON_MISS") or None
-    recording = os.environ.get("STRATA_KERNELS_RECORD_MISSES") or None
+def _activate(on_miss: str | None, recording: str | None) -> None:
     for project in _names("STRATA_KERNELS_STRICT"):
         strata_kernels.activate(project, on_miss, record_misses=recording, strict=True)
     for project in _names("STRATA_KERNELS_ACTIVATE"):
         strata_kernels.activate(None if project == "*" else project, on_miss, record_misses=recording)
-    _activated.append(None)
 
 
-def _answer_torch(torch: object) -> None:
-    """A library may ask torch about the card before it imports Triton."""
-    if os.environ.get("STRATA_KERNELS_AS"):
-        _activate(None)
-
-
-when_imported("torch", _answer_torch)
-for _compiler in ("triton", "torch.utils.cpp_extension", "tvm_ffi.cpp.extension"):
-    when_imported(_compiler, _activate)
+when_needed(_activate)

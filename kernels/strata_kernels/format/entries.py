@@ -104,6 +104,11 @@ class KernelEntry(NamedTuple):
     untyped: list[str]  # scalars whose type follows their value
     defaults: Constants
     left_out: str | None  # why the whole kernel is absent from this cell
+    unread: tuple[str, ...] = ()  # selectors that its code never reads, so that any value will do
+
+    def selecting(self, constants: Constants) -> Constants:
+        """Those that tell its variants apart."""
+        return {name: value for name, value in constants.items() if name not in self.unread}
 
 
 class Variant(NamedTuple):

@@ -41,7 +41,7 @@ _CHECKSUM_SIZE = len(CHECKSUM % 0)
 
 def group_key(kernel: KernelEntry, constants: Constants) -> str:
     """The key shared by the variants that these constants select."""
-    selected = canonical([constants.get(name) for name in kernel.selectors])
+    selected = canonical([constants.get(name) for name in kernel.selectors if name not in kernel.unread])
     return f"{kernel.name}/{zlib.crc32(selected.encode()):08x}"
 
 
@@ -201,6 +201,8 @@ def _parse_row(of: Any, row: Json) -> Any:
     """Fields that a later release adds are passed over."""
     if "signature" in of._fields:
         row["signature"] = parse_signature(row["signature"])
+    if of is KernelEntry:
+        row["unread"] = tuple(row.get("unread", ()))
     if of is Variant:
         row["lowerings"] = tuple(_parse_row(AppliedLowering, each) for each in row["lowerings"])
         row["override"] = row["override"] and _parse_row(TileOverride, row["override"])

@@ -39,8 +39,9 @@ class Basket:
         self.project = project
         self._sources = sources
         self._folder = folder
-        self._cells = {f"{main}-{cell}" for main in (SHIPPED, project) for cell in CELLS}
-        self.reserved = {SHIPPED, project, *self._cells}
+        mains = SHIPPED, project, f"{project}-kernels"  # the project may be a library, whose extras name its kernels
+        self._cells = {f"{main}-{cell}" for main in mains for cell in CELLS}
+        self.reserved = {*mains, *self._cells}
         self.chosen: dict[str, Chosen] = {}
         self.others: list[str] = []  # requirements for the installer to resolve
         self._followed: set[tuple[str, str]] = set()  # each name, with each extra whose requirements were added

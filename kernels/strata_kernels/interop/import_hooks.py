@@ -1,4 +1,4 @@
-"""Runs a function once a module has been imported, without importing it."""
+"""Runs a function as a module is imported, without importing it."""
 
 import importlib.util
 import sys
@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+_searches: set[tuple[object, str]] = set()  # those under way, which come back to the finder that began them
 
 
 def when_imported(name: str, callback: Callable[[Any], object]) -> None:
@@ -17,31 +19,48 @@ def when_imported(name: str, callback: Callable[[Any], object]) -> None:
     _WATCHER.callbacks.setdefault(name, []).append(callback)
 
 
+def spec_that_calls(
+    name: str,
+    finder: object,
+    *,
+    before: Callable[[], object] | None = None,
+    after: Callable[[ModuleType], object] | None = None,
+) -> ModuleSpec | None:
+    """For a finder: the spec that the others give, with calls around the running of its module."""
+    if (finder, name) in _searches:
+        return None
+    _searches.add((finder, name))
+    try:
+        spec = importlib.util.find_spec(name)
+    finally:
+        _searches.discard((finder, name))
+    if spec and spec.loader:
+        execute = spec.loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            is_ours = module.__name__ == name  # a loader may serve other modules too
+            if before and is_ours:
+                before()
+            execute(module)
+            if after and is_ours:
+                after(module)
+
+        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+    return spec
+
+
 class _Watcher:
     def __init__(self) -> None:
         self.callbacks: dict[str, list[Callable[[Any], object]]] = {}
-        self._searching: set[str] = set()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in self.callbacks or name in self._searching:
-            return None
-        self._searching.add(name)
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching.discard(name)
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
+        return spec_that_calls(name, self, after=self._call_back) if name in self.callbacks else None
 
-            def exec_module(module: ModuleType) -> None:
-                execute(module)
-                for callback in self.callbacks.get(module.__name__, ()):
-                    callback(module)
-                # Kept until now, so that an import that one of them refused is refused again.
-                self.callbacks.pop(module.__name__, None)
-
-            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
+    def _call_back(self, module: ModuleType) -> None:
+        for callback in self.callbacks.get(module.__name__, ()):
+            callback(module)
+        # Kept until now, so that an import that one of them refused is refused again.
+        self.callbacks.pop(module.__name__, None)
 
 
 _WATCHER = _Watcher()

@@ -84,6 +84,13 @@ class Live:
         return outcome
 
     def outcome(self, wanted: Wanted, without: str = "") -> Outcome:
+        outcome = self._outcome(wanted, without)
+        if isinstance(outcome, Refusal):
+            return outcome
+        # It may have been compiled for other values of constants that the kernel never reads, and its grid does.
+        return outcome._replace(variant=outcome.variant._replace(constants=wanted.constants))
+
+    def _outcome(self, wanted: Wanted, without: str) -> Outcome:
         key = self.image_key(wanted, without)
         if key in self._found:
             return self._found[key]

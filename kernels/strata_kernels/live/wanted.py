@@ -21,6 +21,7 @@ from strata_kernels.interop.triton.identity import Watched, identify
 from strata_kernels.interop.triton.launches import is_launch_path_replaced, parse_options
 from strata_kernels.interop.triton.settings import Settings, current_settings, relevant_settings, split_settings
 from strata_kernels.interop.triton.specialising import spec_for, stated_spec
+from strata_kernels.interop.triton.unread import unread_constexprs
 from strata_kernels.live.installation import why_left_to_triton
 from strata_kernels.live.syntax import kept_syntax
 
@@ -85,7 +86,9 @@ class Wanted:
     def proof(self) -> str:
         """Equal only where plain Triton would compile the same code. Raises Triton's own errors."""
         meaning = self.ir.hash if self.unproved else [self.identity.hash, encode_constant(self._stated)]
-        return canonical([self.kernel.__name__, meaning, self.signature, self.constants, self.options, self.settings])
+        unread = [] if self.unproved else unread_constexprs(self.kernel, self.identity, kept_syntax)
+        constants = {name: value for name, value in self.constants.items() if name not in unread}
+        return canonical([self.kernel.__name__, meaning, self.signature, constants, self.options, self.settings])
 
     def watched(self) -> list[Watched]:
         """What must stay as it is for the proof to hold."""

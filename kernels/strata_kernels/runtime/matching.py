@@ -60,13 +60,18 @@ class Call:
     def suits(self, variant: Variant | LeftOut) -> bool:
         return not any(self.differences(variant))
 
+    def adopted(self, variant: Variant) -> Variant:
+        """With this call's values for the constants that the kernel never reads. Its grid or its caller may."""
+        own = {name: self.meta[name] for name in self.kernel.unread}
+        return variant._replace(constants=variant.constants | own) if own else variant
+
     def differences(self, variant: Variant | LeftOut) -> Iterator[str]:
         if isinstance(variant, Variant):
             built = variant.meta
-            given = [*self.meta.items(), *self.forced.items()]
+            given = [*self.kernel.selecting(self.meta).items(), *self.forced.items()]
         else:
             built = variant.constants
-            given = [item for item in self.meta.items() if item[0] in variant.constants]
+            given = [item for item in self.kernel.selecting(self.meta).items() if item[0] in variant.constants]
         for name, value in given:
             if name not in built or not same(value, built[name]):
                 yield f"{name} is {show(value)}, and it was built with {show(built[name]) if name in built else 'none'}"
@@ -79,7 +84,7 @@ class Call:
 
 def matching_variants(manifest: Manifest, call: Call) -> list[Variant]:
     """Every variant that is right for the call, the most specialised first."""
-    found = [variant for variant in manifest.group(call.kernel, call.meta) if call.suits(variant)]
+    found = [call.adopted(variant) for variant in manifest.group(call.kernel, call.meta) if call.suits(variant)]
     if not found and any(map(_is_plain_enum, leaves(list(call.bound.values())))):
         # strata.toml and the first format of recordings give such a member as its value.
         return matching_variants(manifest, Call(call.kernel, {name: _plain(each) for name, each in call.bound.items()}))

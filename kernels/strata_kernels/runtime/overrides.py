@@ -34,7 +34,7 @@ def overridden(launcher: Launcher, variant: Variant, override: TileOverride) -> 
         if ignored := sorted(set(override.grid) - read):
             raise LaunchError(
                 f"{variant.label} was built with a smaller {ignored[0]}, and this launch's grid does not follow it. "
-                f'Make the grid a function that reads meta["{ignored[0]}"], or remove the override from strata.toml.'
+                f'Make the grid a function that reads meta["{ignored[0]}"], or remove the override from the project.'
             )
         launch_image(sizes, bound)
 

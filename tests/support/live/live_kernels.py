@@ -63,3 +63,8 @@ def checked(x, BLOCK: tl.constexpr):
 @triton.jit
 def annotated(x, flag: tl.int1, small: tl.int8, seed: tl.uint32):
     tl.store(x, small + seed, flag)
+
+
+@triton.jit
+def for_each_block(x, BLOCKS: tl.constexpr):
+    tl.store(x + tl.program_id(0), 1.0)

@@ -11,10 +11,11 @@ from strata_build.kinds.triton.building import build_variant
 from strata_build.kinds.triton.declared import declared_kernels, plan_declared
 from strata_build.kinds.triton.recorded import launches_for, plan_recorded, recorded_kernels
 from strata_build.kinds.triton.requests import Request
+from strata_build.kinds.triton.widening import widen
 from strata_build.project.model import MAX_VARIANTS
 from strata_build.project.tuning import read_winners
 from strata_kernels.audit.text import counted
-from strata_kernels.format.entries import tuning_id
+from strata_kernels.format.entries import KernelEntry, tuning_id
 from strata_kernels.format.signature import canonical
 from strata_kernels.format.tuning import Winner
 from strata_matrix import KNOWN_RELEASES, Arch, Version
@@ -23,7 +24,9 @@ from strata_matrix import KNOWN_RELEASES, Arch, Version
 def plan(inputs: BuildInputs, arch: Arch) -> Plan:
     project, recording, _, front_ends = inputs
     best = {winner.id: winner for winner in read_winners(project.tuning) if winner.arch == arch.name}
-    launches = launches_for(project, recording, arch)
+    recorded = launches_for(project, recording, arch)
+    widened = widen(project, arch, recorded, {launch.function for launch in recording.launches})
+    launches = recorded + widened.launches
     if 2 * len(launches) > MAX_VARIANTS:
         raise project.error(
             "cache.launches",
@@ -37,19 +40,25 @@ def plan(inputs: BuildInputs, arch: Arch) -> Plan:
     planned = [
         plan_declared(project, kernel, arch, described[kernel.triton or project.triton]) for kernel in project.kernels
     ]
-    planned += plan_recorded(project, arch, launches, described[project.triton])
+    planned += plan_recorded(project, arch, recorded, widened.launches, described[project.triton])
 
     requests: dict[str, Request] = {}
-    for request in (request for _, listed in planned for request in listed):
+    planned = [(_with_unread(entry, listed), listed) for entry, listed in planned]
+    for entry, request in ((entry, request) for entry, listed in planned for request in listed):
         request = _tuned_first(request, best)
-        # Launches that differ only in an untuned key, or in hints that a general variant drops, are one request.
-        configs = [[each.config, each.signature, each.tuned_for, each.kernel.made] for each in request.candidates]
-        same = canonical([request.kernel, request.constants, request.signature, configs, request.settings])
+        # Launches that differ only in an untuned key, an unread constant or hints that are dropped are one request.
+        configs = [
+            [each.config, each.signature, each.tuned_for, each.kernel.made, each.kernel.identity]
+            for each in request.candidates
+        ]
+        constants = entry.selecting(request.constants)
+        same = canonical([request.kernel, constants, request.signature, configs, request.settings])
         if same not in requests or (requests[same].optional and not request.optional):
             requests[same] = request
     used = {name for request in requests.values() for candidate in request.candidates for name in candidate.tuned_for}
     stale = sorted({winner.kernel for name, winner in best.items() if name not in used})
     warnings = [f"A config tuned for {name} on {arch} is no longer listed. Tune again." for name in stale]
+    warnings += widened.warnings
     warnings += _old_triton_warnings(requests.values())
     count = sum(not request.unsupported for request in requests.values())
     return Plan(
@@ -58,6 +67,16 @@ def plan(inputs: BuildInputs, arch: Arch) -> Plan:
         device_jobs=[
             DeviceJob(each.label, functools.partial(build_variant, each, inputs)) for each in requests.values()
         ],
+    )
+
+
+def _with_unread(entry: KernelEntry, requests: list[Request]) -> KernelEntry:
+    """A constant by which a variant is listed as unsupported still tells variants apart."""
+    kernels = [candidate.kernel for request in requests for candidate in request.candidates]
+    if not kernels or any(request.unsupported for request in requests):
+        return entry
+    return entry._replace(
+        unread=tuple(name for name in entry.selectors if all(name in each.unread for each in kernels))
     )
 
 

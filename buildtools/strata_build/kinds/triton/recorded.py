@@ -44,11 +44,12 @@ def recorded_kernels(launches: list[Launch]) -> set[Wanted]:
 
 
 def plan_recorded(
-    project: Project, arch: Arch, launches: list[Launch], descriptions: Descriptions
+    project: Project, arch: Arch, recorded: list[Launch], widened: list[Launch], descriptions: Descriptions
 ) -> Iterator[tuple[KernelEntry, list[Request]]]:
     by_function: defaultdict[str, list[Launch]] = defaultdict(list)
-    for launch in launches:
+    for launch in (*recorded, *widened):
         by_function[launch.function].append(launch)
+    added = set(map(id, widened))
     overrides: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for override in (each for each in project.overrides if arch in each.archs):
         if override.function not in by_function:
@@ -57,7 +58,12 @@ def plan_recorded(
             raise project.error("override.function", f"{override.function} was not recorded for {arch}. {hint}")
         overrides[override.function] |= override.config
     for function, group in by_function.items():
-        requests = [each for launch in group for each in _requests(project, launch, descriptions, overrides[function])]
+        requests = [
+            # A range may hold values that an old card has no room for, and no workload has asked for them.
+            replace(each, optional=True) if id(launch) in added else each
+            for launch in group
+            for each in _requests(project, launch, descriptions, overrides[function])
+        ]
         yield from _entries(function, requests)
 
 

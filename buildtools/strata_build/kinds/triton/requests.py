@@ -48,4 +48,4 @@ class Request:
             return f"Its grid does not follow its tile, so launch it with a smaller one{place}"
         values = ", ".join(f"{name} = {value}" for name, value in tile.items())
         keys = f'function = "{self.kernel}", arch = "{arch}" and config = {{ {values} }}'
-        return f"Add an [[override]] to strata.toml with {keys}"
+        return f"Add an [[override]] to the project with {keys}"

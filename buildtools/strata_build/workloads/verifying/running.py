@@ -2,45 +2,34 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
-from strata_build.workloads.running import run_workload
+from strata_build.workloads.running import Workload, run_workload
 from strata_build.workloads.verifying.budget import Tally
 from strata_build.workloads.verifying.findings import CellVerdict, RunFinding
 from strata_kernels.format.manifest import Manifest
 from strata_matrix import Arch
 
 
-def verify_cell(
-    command: Sequence[str], manifest: Manifest, *, replayed: bool, seconds: float, import_paths: Sequence[Path] = ()
-) -> CellVerdict:
-    """`import_paths` are where a kernel's source is, if the workload launches it by name and never imports it."""
-    return _verify(command, manifest, manifest.cell.arch if replayed else None, seconds, import_paths)
+def verify_cell(workload: Workload, manifest: Manifest, *, replayed: bool, seconds: float) -> CellVerdict:
+    return _verify(workload, manifest, manifest.cell.arch if replayed else None, seconds)
 
 
-def verify_live(command: Sequence[str], replayed: Arch | None, seconds: float) -> CellVerdict:
-    return _verify(command, None, replayed, seconds, ())
+def verify_live(workload: Workload, replayed: Arch | None, seconds: float) -> CellVerdict:
+    return _verify(workload, None, replayed, seconds)
 
 
-def _verify(
-    command: Sequence[str],
-    manifest: Manifest | None,
-    replayed: Arch | None,
-    seconds: float,
-    import_paths: Sequence[Path],
-) -> CellVerdict:
+def _verify(workload: Workload, manifest: Manifest | None, replayed: Arch | None, seconds: float) -> CellVerdict:
     with tempfile.TemporaryDirectory(prefix="strata-") as name:
         work = Path(name)
         file = work / "findings.jsonl"
         file.touch()
-        paths = [str(path.absolute()) for path in import_paths]
         folder = manifest.folder if manifest else None
-        arguments = {"cell_folder": folder, "findings": str(file), "import_paths": paths, "seconds": seconds}
+        arguments = {"cell_folder": folder, "findings": str(file), "seconds": seconds}
         # With a cache of its own, no reference is one that an earlier run compiled with other answers.
         env = {"TRITON_CACHE_DIR": str(work / "triton"), "TRITON_INTERPRET": "0", "TRITON_STORE_BINARY_ONLY": "0"}
         env |= {"STRATA_KERNELS_AS": replayed.name} if replayed else {}
-        status = run_workload(command, work, f"{__package__}.verifier", arguments, env)
+        status = run_workload(workload, work, f"{__package__}.verifier", arguments, env)
         findings = [RunFinding(**json.loads(line)) for line in file.read_bytes().splitlines()]
         held = _held_by(manifest) if manifest else {each.kernel for each in findings if each.kernel}
         uncompared = {name: count for name in sorted(held) if (count := Tally(work).of(name))}

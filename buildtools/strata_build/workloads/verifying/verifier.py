@@ -35,9 +35,9 @@ if TYPE_CHECKING:
     from strata_build.workloads.verifying.comparison import Comparison
 
 
-def install(cell_folder: str | None, findings: str, import_paths: list[str], seconds: float) -> None:
+def install(cell_folder: str | None, findings: str, seconds: float) -> None:
     """With no cell, it is live compiles that are verified."""
-    verifier = Verifier(findings, import_paths, seconds)
+    verifier = Verifier(findings, seconds)
     if cell_folder is None:
         for project in installed_projects():
             strata_kernels.provide(Cache(project, installed=Installed(project, (), {}, None)))
@@ -53,8 +53,7 @@ def install(cell_folder: str | None, findings: str, import_paths: list[str], sec
 class Verifier:
     """Appends a line to its file for each launch that it compares, and for each reason why it cannot."""
 
-    def __init__(self, file: str, import_paths: list[str], seconds: float) -> None:
-        self.import_paths = import_paths
+    def __init__(self, file: str, seconds: float) -> None:
         self.lock = threading.RLock()
         self._file = file
         self._noted: set[RunFinding] = set()
@@ -179,7 +178,6 @@ class _CheckedLaunch:
     def _import_function(self) -> Any:
         entry = self._selection.manifest.kernel(self._variant.kernel)
         assert entry
-        sys.path += [path for path in self._verifier.import_paths if path not in sys.path]
         try:
             return unwrap(resolve(entry.function))
         except (ImportError, AttributeError) as error:

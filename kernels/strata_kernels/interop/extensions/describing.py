@@ -25,7 +25,12 @@ _MOST_EMBEDDED = 8_000_000
 def project_of(recording: str | os.PathLike[str]) -> Path:
     """The folder that a recording's paths start from: its project's, or else its own."""
     folder = Path(recording).resolve().parent
-    return next((each for each in (folder, *folder.parents, Path.cwd()) if (each / "strata.toml").is_file()), folder)
+    return next(filter(_is_project, (folder, *folder.parents, Path.cwd())), folder)
+
+
+def _is_project(folder: Path) -> bool:
+    pyproject = folder / "pyproject.toml"
+    return (folder / "strata.toml").is_file() or (pyproject.is_file() and b"tool.strata" in pyproject.read_bytes())
 
 
 def describe_call(call: LoadCall, project: Path) -> ExtensionCall:

@@ -93,7 +93,7 @@ def _wrong_torch(what: str, built: Sequence[Library], selection: Selection, torc
         has = f"a torch {torch.version} that was built from another commit ({torch.commit[:12]}) than the official one"
     return MissError(
         f"{what} is built for torch {' or '.join(releases)}{later}, and this process has {has}. Install that torch, or "
-        "add this one to `torch` in strata.toml and build again.",
+        "add this one to `torch` in the project's settings and build again.",
         command=install_release(wanted, selection.cell.cuda),
     )
 

@@ -75,7 +75,9 @@ class BuildWithRootFiles(build_py):
         shutil.copyfile(START_UP_HOOK, Path(self.build_lib, START_UP_HOOK))
         # Python 3.15 and later call this in place of the .pth file's line, which 3.18 ignores (PEP 829).
         line = Path(START_UP_HOOK).read_text(encoding="utf-8")
-        Path(self.build_lib, "_strata_kernels_start.py").write_bytes(f"def start():\n    {line}".encode())
+        Path(self.build_lib, "_strata_kernels_start.py").write_bytes(
+            f'"PYTEST_DONT_REWRITE"\ndef start():\n    {line}'.encode()
+        )
         Path(self.build_lib, START_UP_HOOK).with_suffix(".start").write_bytes(b"_strata_kernels_start:start\n")
         # With these, an installed strata-build can make the runtime's wheel.
         copies = Path(self.build_lib, "strata_build/_root")

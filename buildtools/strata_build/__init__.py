@@ -1,3 +1,4 @@
-"""The build machine's side: projects, compilers, gates and wheels."""
+"""The build machine's side: projects, compilers, gates and wheels.
 
-import strata_kernels  # noqa: F401  (it keeps our old module names importable too)
+<!-- PYTEST_DONT_REWRITE: pytest rewrites a plugin's whole distribution, and warns of what is imported already. -->
+"""

@@ -1,6 +1,8 @@
 """Precompiled GPU kernels, loaded from per-arch wheels with no compiler at run time.
 
 Importing this starts no CUDA context and imports neither torch nor Triton.
+
+<!-- PYTEST_DONT_REWRITE: pytest rewrites a plugin's whole distribution, and warns of what is imported already. -->
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""What exists: GPU archs, CUDA releases, the cells that they make, and what runs where."""
+"""What exists: GPU archs, CUDA releases, the cells that they make, and what runs where.
+
+<!-- PYTEST_DONT_REWRITE: pytest rewrites a plugin's whole distribution, and warns of what is imported already. -->
+"""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ READING = [
     "total += {0}",
     "total += same({0})",
     "total += named({0}={0})",
-    "{0} += 1; total += {0}",
+    "{0} += 1",
     "total += 1 if {0} > 2 else 0",
     "for _ in tl.static_range({0}): total += 1",
     "total += [{0} for _ in (1,)][0]",
@@ -153,6 +153,16 @@ def test_the_grid_gets_the_callers_value_also_from_an_autotuner_and_by_name(star
     for launched, given in [(kernel, {name: 7}), (kernel, {name: 9}), (tuned, {}), (tuned, {}), (by_name, {name: 5})]:
         launched[lambda meta: (meta[name],)](Tensor("int32"), **others, **given)
     assert [call.grid[0] for call in machine.calls("launch")] == [7, 9, 11, 11, 5]
+
+
+def test_an_overridden_constant_still_tells_variants_apart(project):
+    kernel = "@triton.jit\ndef each(x, BLOCKS: tl.constexpr): tl.store(x + tl.program_id(0), 1)"
+    workload = WORKLOAD.partition("for number")[0] + "kernels.each[lambda meta: (meta['BLOCKS'],)](x, 8)"
+    project.write('launches = ["launches.jsonl"]', kernels_py=kernel, workload_py=workload)
+    assert project.record("--arch", "sm80", run=["workload.py"]).status == 0
+    assert project.built("sm80").kernel("kernels:each").unread == ("BLOCKS",)
+    override = '[[override]]\nfunction = "kernels:each"\narch = "sm80"\nconfig = { BLOCKS = 4 }'
+    assert project.write(f'launches = ["launches.jsonl"]\n{override}').built("sm80").kernel("kernels:each").unread == ()
 
 
 @pytest.mark.isolated

@@ -151,6 +151,7 @@ ASKING = """
         ("from torch.torch_version import TorchVersion", "TorchVersion(torch.__version__) >= (2, 1)"),
         ("import pkg_resources", "pkg_resources.get_distribution('torch').version[0] == '2'"),
         ("import torch.backends.mps", "not torch.backends.mps.is_available() and not torch.xpu.is_available()"),
+        ("", "getattr(torch.version, 'musa', None) is None"),
         ("", "int(setuptools.__version__.split('.')[0]) > 60 and torch.compiled_with_cxx11_abi()"),
     ],
 )

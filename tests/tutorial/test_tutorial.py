@@ -106,6 +106,14 @@ def test_a_librarys_extra_ends_in_a_served_launch(library, env):
     assert served_launches(library, env) == ["rms_norm_kernel"]
 
 
+def test_the_installed_pytest_option_records_the_same_launches(library, env, tmp_path):
+    (tmp_path / "test_workload.py").write_text("import runpy\ndef test_it(): runpy.run_path('workload.py')")
+    subprocess.run(["pip", "install", "pytest"], env=env, check=True)
+    options = "--strata-record", f"--strata-out={tmp_path}/again.jsonl", "-W", "error::pytest.PytestWarning"
+    subprocess.run(["pytest", *options, tmp_path / "test_workload.py"], cwd=library, env=env, check=True)
+    assert (tmp_path / "again.jsonl").read_text() == (library / "launches.jsonl").read_text()
+
+
 @pytest.fixture
 def workflow(library, env, tmp_path):
     (runtime,) = library.glob("dist/strata_kernels-*.whl")

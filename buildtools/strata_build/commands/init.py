@@ -155,7 +155,7 @@ def _next_steps(settings: NewSettings) -> Iterator[str]:
     arch = settings.first_arch
     if settings.extensions.foreign:
         yield "declare the extension, as the warning above says"
-    if settings.is_recorded and (settings.found.has_triton or not settings.extensions.foreign):
+    if settings.is_recorded:
         yield f"strata-build record --arch all   (it runs: {settings.workload})"
     yield f"strata-build wheel . --arch {arch}"
     if settings.found.has_triton:

@@ -56,7 +56,7 @@ class NewSettings:
     @property
     def is_recorded(self) -> bool:
         """Where nothing was found, an installed package may have the kernels."""
-        return bool(self.found.has_triton or self.found.loaders or not (self.cuda_sources or self.extensions.tables))
+        return bool(self.found.has_triton or self.found.loaders or not (self.cuda_sources or self.has_extensions))
 
     @property
     def has_example(self) -> bool:
@@ -86,7 +86,7 @@ class NewSettings:
         needed = [cell.platform for cell in cells_for(self.archs) if not {*cell.platforms} & {*self.platforms}]
         if (hosts := [each.name for each in dict.fromkeys([*self.platforms, *needed])]) != [BUILD_PLATFORM.name]:
             cache["platforms"] = hosts
-        if self.extensions.tables or "torch" in self.found.loaders:
+        if self.extensions.tables or self.extensions.foreign or "torch" in self.found.loaders:
             python = "{}.{}".format(*sys.version_info)
             cache |= {
                 "torch": torch_to_build_for(),

@@ -68,7 +68,8 @@ class _Unknown(type):
 
 class _Module(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        # A setup.py tells other vendors' builds by what more their torch.version has.
+        if name.startswith("__") or self.__name__ == "torch.version":
             raise AttributeError(name)
         return _Unknown(f"{self.__name__}.{name}", (), {})
 
@@ -136,7 +137,15 @@ def _torch(release: str, cuda: str, number: int, home: str) -> dict[str, dict[st
             "compiled_with_cxx11_abi": lambda: True,
         },
         "torch._C": {"_GLIBCXX_USE_CXX11_ABI": True},
-        "torch.version": {"__version__": release, "cuda": cuda, "hip": None, "rocm": None, "xpu": None, "debug": False},
+        "torch.version": {
+            "__version__": release,
+            "cuda": cuda,
+            "hip": None,
+            "rocm": None,
+            "xpu": None,
+            "debug": False,
+            "git_version": "",
+        },
         "torch.torch_version": {"TorchVersion": _Version},
         "torch.backends.cuda": {"is_built": lambda: True},
         **{f"torch.{name}": dict.fromkeys(("is_available", "is_built"), lambda: False) for name in _OTHER_DEVICES},

@@ -37,6 +37,8 @@ def extensions_of_setup(folder: Path, archs: Sequence[Arch], torch: str) -> Foun
     unknown = f"init runs it with a stand-in for torch, which does not know {', '.join(guesses)}"
     if failures and not (found or result.foreign):
         stopped = f"{folder / 'setup.py'} stopped with: {next(iter(failures))}"
+        if "ModuleNotFoundError" in stopped:
+            raise InputError(f"{stopped}\nInstall that beside strata-build. Or {_BY_HAND}")
         if guesses:
             raise InputError(f"{stopped}\nThe file may be sound, since {unknown}. So {_BY_HAND}")
         raise InputError(f"{stopped}\nFix that. Or {_BY_HAND}")

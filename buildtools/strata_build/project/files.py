@@ -56,4 +56,6 @@ def key_prefix(file: Path) -> str:
 
 
 def _has_table(pyproject: Path) -> bool:
-    return pyproject.is_file() and "strata" in table_at(read_toml(pyproject), "tool")
+    """A file that never names us may be as broken as it likes. One in UTF-16 is read, so as to be refused."""
+    names_us = pyproject.is_file() and b"strata" in pyproject.read_bytes().replace(b"\0", b"")
+    return names_us and "strata" in table_at(read_toml(pyproject), "tool")

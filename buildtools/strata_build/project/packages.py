@@ -50,8 +50,8 @@ class PythonPackage:
 
     @functools.cached_property
     def version(self) -> str:
-        is_dynamic = "version" in self._stated.get("dynamic", ()) or "version" not in self._stated
-        written = self._ask_backend("version") if is_dynamic else self._stated["version"]
+        project = table_at(self.document, "project")  # Poetry's own table may hold a placeholder
+        written = project["version"] if "version" in project else self._ask_backend("version")
         with contextlib.suppress(InvalidVersion):
             if isinstance(written, str):
                 return str(Version(written))

@@ -1,7 +1,8 @@
 """Which of a recording's launches a wheel serves, and why it misses the rest."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,7 +51,8 @@ class Coverage:
 
 def coverage_of(manifest: Manifest, launches: list[Launch]) -> Coverage:
     """It takes the kernels' sources to be those that were built, since a recording does not hold them."""
-    misses = [miss for launch in launches if (miss := why_missed(manifest, launch))]
+    variants_of = functools.cache(manifest.variants)
+    misses = [miss for launch in launches if (miss := _why_missed(manifest, variants_of, launch))]
     by_cause: defaultdict[tuple[str, str], list[Miss]] = defaultdict(list)
     by_function: defaultdict[str, list[Miss]] = defaultdict(list)
     for miss in misses:
@@ -71,7 +73,7 @@ def coverage_of(manifest: Manifest, launches: list[Launch]) -> Coverage:
     return Coverage(manifest.cell.name, len(launches), len(launches) - len(misses), causes, "\n".join(tables))
 
 
-def why_missed(manifest: Manifest, launch: Launch) -> Miss | None:
+def _why_missed(manifest: Manifest, variants_of: Callable[[str], list[Variant]], launch: Launch) -> Miss | None:
     entries = [
         entry
         for entry in manifest.kernels_of(launch.function)
@@ -84,7 +86,7 @@ def why_missed(manifest: Manifest, launch: Launch) -> Miss | None:
     for entry in entries:
         for config, signature in launch.candidates():
             wanted = entry.selecting(OPTIONS | launch.constants | config)
-            nearest += [_difference(launch, wanted, signature, each) for each in manifest.variants(entry.name)]
+            nearest += [_difference(launch, wanted, signature, each) for each in variants_of(entry.name)]
             reasons += [each.reason for each in manifest.left_out(entry.name) if _is_of(each, entry, launch)]
     if any(not miss.causes for miss in nearest):
         return Miss(launch.function, others=(_MADE,)) if _may_be_another(launch) else None

@@ -71,13 +71,14 @@ def plan(inputs: BuildInputs, arch: Arch) -> Plan:
 
 
 def _with_unread(entry: KernelEntry, requests: list[Request]) -> KernelEntry:
-    """A constant by which a variant is listed as unsupported still tells variants apart."""
-    kernels = [candidate.kernel for request in requests for candidate in request.candidates]
-    if not kernels or any(request.unsupported for request in requests):
+    """A constant still tells variants apart if the project overrides it, or lists some of them as unsupported."""
+    candidates = [candidate for request in requests for candidate in request.candidates]
+    if not candidates or any(request.unsupported for request in requests):
         return entry
-    return entry._replace(
-        unread=tuple(name for name in entry.selectors if all(name in each.unread for each in kernels))
-    )
+    unread = set(entry.selectors)
+    for candidate in candidates:
+        unread &= {*candidate.kernel.unread} - candidate.override.keys()
+    return entry._replace(unread=tuple(sorted(unread)))
 
 
 def _old_triton_warnings(requests: Iterable[Request]) -> list[str]:

@@ -31,20 +31,21 @@ def widen(project: Project, arch: Arch, recorded: list[Launch], functions: set[s
     warnings: list[str] = []
     for table in project.widenings:
         _check_functions(project, table, functions)
-        chosen = [each for each in every.values() if _applies(table, each.function)]
+        chosen = [each for each in every.values() if _applies(table, each)]
         if not chosen or (table.archs and arch not in table.archs):
             continue
         _check_names(project, table, chosen)
         _check_count(project, table, chosen)
-        warnings += _disagreements(project, table, [each for each in recorded if _applies(table, each.function)])
+        warnings += _disagreements(project, table, [each for each in recorded if _applies(table, each)])
         for launch in chosen:
             for added in _from_one(project, table, launch):
                 every.setdefault(added.merge_key, added)
     return Widened(list(every.values())[known:], list(dict.fromkeys(warnings)))
 
 
-def _applies(table: Widening, function: str) -> bool:
-    return any(fnmatch.fnmatchcase(function, pattern) for pattern in table.functions)
+def _applies(table: Widening, launch: Launch) -> bool:
+    """torch.compile writes another kernel for other sizes, and would never ask for this one."""
+    return not launch.torch and any(fnmatch.fnmatchcase(launch.function, pattern) for pattern in table.functions)
 
 
 def _check_functions(project: Project, table: Widening, functions: set[str]) -> None:

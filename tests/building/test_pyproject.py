@@ -111,6 +111,24 @@ def test_a_name_and_version_in_setup_py_are_found(tmp_path):
     assert project.version == "4.5"
 
 
+@pytest.mark.parametrize("file", ["pyproject.toml", "strata.toml"])
+def test_init_names_the_kernels_after_a_setup_pys_package(tmp_path, file):
+    write_library(tmp_path)
+    layout = "package_dir={'': 'src'}, packages=setuptools.find_packages('src')"
+    (tmp_path / "setup.py").write_text(f"import setuptools; setuptools.setup(version='2.' + '3.1', {layout})")
+    (tmp_path / "setup.cfg").write_text("[metadata]\nname = My_Lib\n")
+    (tmp_path / "pyproject.toml").write_text("[tool.ruff]\n")
+    if file == "strata.toml":
+        (tmp_path / "pyproject.toml").unlink()
+    assert "my-lib-kernels[sm75" in strata_build("init", tmp_path, "--arch", "sm75").err
+    project = read_project(tmp_path)
+    assert project.file.name == file
+    assert project.name == "my-lib-kernels"
+    assert project.version == "2.3.1"
+    assert project.activate_on == ("my_lib",)
+    assert project.import_paths == (tmp_path / "src",)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

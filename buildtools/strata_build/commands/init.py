@@ -1,6 +1,7 @@
 """`strata-build init`."""
 
 import argparse
+import contextlib
 import json
 import os
 import re
@@ -16,7 +17,7 @@ from strata_build.init.cmake import carry_over, find_compile_commands
 from strata_build.init.extension_tables import FoundExtensions
 from strata_build.init.pyprojects import with_settings
 from strata_build.init.settings import RECORDING, NewSettings, torch_to_build_for
-from strata_build.init.setups import extensions_of_setup
+from strata_build.init.setups import extensions_of_setup, package_of_setup
 from strata_build.init.survey import Survey, survey
 from strata_build.init.workflows import COPY, WORKFLOW, Needs, workflow_files
 from strata_build.project.extras import library_extras
@@ -37,11 +38,14 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{existing} {what}. Edit it, or move it away to start afresh.")
     platforms = read_platforms(args.platform)
     archs = read_archs(args.arch or ["all"], platforms or (BUILD_PLATFORM,))
-    package = _package_in(folder)
-    name = _name(args.name, folder, package)
     found = survey(folder)
+    may_run_setup = (folder / "setup.py").is_file() and not args.no_setup
+    package = _package_in(folder, asks_backend=not (found.has_setup or args.no_setup))
+    from_setup = package_of_setup(folder, archs[-1], torch_to_build_for()) if may_run_setup and not package else None
+    library = package or from_setup
+    name = _name(args.name, folder, canonical_name(library.name) if library else None)
     extensions = _extensions(args, found, archs)
-    settings = NewSettings(folder, package, name, archs, platforms, found, extensions, _workload(args))
+    settings = NewSettings(folder, package, from_setup, name, archs, platforms, found, extensions, _workload(args))
 
     files = {"noxfile.py": _template("noxfile.py.in")} | workflow_files(_needs(settings), args.workflow_from)
     if os.path.lexists(folder / WORKFLOW):
@@ -73,11 +77,21 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _package_in(folder: Path) -> PythonPackage | None:
-    """A pyproject.toml that only configures tools is no place for our settings."""
+def _package_in(folder: Path, *, asks_backend: bool) -> PythonPackage | None:
+    """A pyproject.toml that only configures tools is no place for our settings.
+
+    Nor is one whose version only a setup.py with CUDA extensions can tell, since running that takes nvcc.
+    """
     file = (folder / PYPROJECT).absolute()
-    package = PythonPackage(file, read_toml(file)) if file.is_file() else None
-    return package if package and package.states_name else None
+    if not file.is_file():
+        return None
+    package = PythonPackage(file, read_toml(file))
+    if package.states_name:
+        return package
+    if asks_backend and any((folder / name).is_file() for name in ("setup.py", "setup.cfg")):
+        with contextlib.suppress(InputError):
+            return package if package.version != "0.0.0" else None  # which setuptools gives for none
+    return None
 
 
 def _extensions(args: argparse.Namespace, found: Survey, archs: Sequence[Arch]) -> FoundExtensions:
@@ -134,6 +148,12 @@ def _warnings(settings: NewSettings) -> Iterator[str]:
                 "compile_commands.json."
             )
         yield text
+    if settings.from_setup:
+        yield (
+            f"{OWN_FILE} states the version {settings.version}, so change it with setup.py's. To let users install the "
+            f"kernels as an extra, add each arch to `extras_require`, with that version, as in "
+            f'"{settings.first_arch}": ["{settings.name}[{settings.first_arch}]=={settings.version}"].'
+        )
     if not (package := settings.package):
         return
     if package.extras is None:
@@ -166,15 +186,15 @@ def _template(name: str) -> str:
     return (resources.files("strata_build") / "templates" / name).read_text(encoding="utf-8")
 
 
-def _name(given: str | None, folder: Path, package: PythonPackage | None) -> str:
-    if given is None and package:
-        return f"{package.name}-kernels"
+def _name(given: str | None, folder: Path, library: str | None) -> str:
+    if given is None and library:
+        return f"{library}-kernels"
     if given is None:
         stem = canonical_name(re.sub(r"[^A-Za-z0-9]", "-", folder.resolve().name)[:80]) or "my"
         return stem.removesuffix("-kernels") + "-kernels"
     schema = json.loads((resources.files("strata_build") / "project/schema.json").read_bytes())
     if not re.fullmatch(schema["properties"]["cache"]["properties"]["name"]["pattern"], given):
         raise InputError(f"{given!r} cannot name a wheel. Use letters, digits and hyphens: myengine-kernels.")
-    if package and canonical_name(given) == package.name:
+    if canonical_name(given) == library:
         raise InputError(f"{given} is the package's own name, so the two would replace each other. Choose another.")
     return canonical_name(given)

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import InvalidVersion, Version
+
 from strata_build.init.extension_tables import FoundExtensions
+from strata_build.init.setups import SetupPackage
 from strata_build.init.survey import Survey
 from strata_build.kinds.extension.planning import installed_torch
-from strata_build.project.packages import PythonPackage
+from strata_build.project.packages import PythonPackage, is_shipped
 from strata_build.project.toml_text import toml_key, toml_table
 from strata_kernels.format.signature import Json
 from strata_matrix import BUILD_PLATFORM, LOCKED_PYTHONS, LOCKED_TORCHES, Arch, Platform, cells_for
@@ -33,12 +36,21 @@ def torch_to_build_for() -> str:
 class NewSettings:
     folder: Path
     package: PythonPackage | None  # whose pyproject.toml is to hold them
+    from_setup: SetupPackage | None  # or else, what its setup.py says today
     name: str
     archs: Sequence[Arch]
     platforms: Sequence[Platform]
     found: Survey
     extensions: FoundExtensions
     workload: str
+
+    @property
+    def version(self) -> str:
+        """For a strata.toml."""
+        try:
+            return Version(str(self.from_setup and self.from_setup.version)).public
+        except InvalidVersion:
+            return "0.1.0"
 
     @property
     def prefix(self) -> str:
@@ -81,7 +93,7 @@ class NewSettings:
 
     def _cache(self) -> Json:
         is_implied = self.package and self.name == f"{self.package.name}-kernels"
-        cache: Json = {"name": "" if is_implied else self.name, "version": "" if self.package else "0.1.0"}
+        cache: Json = {"name": "" if is_implied else self.name, "version": "" if self.package else self.version}
         cache["archs"] = " ".join(map(str, self.archs))
         needed = [cell.platform for cell in cells_for(self.archs) if not {*cell.platforms} & {*self.platforms}]
         if (hosts := [each.name for each in dict.fromkeys([*self.platforms, *needed])]) != [BUILD_PLATFORM.name]:
@@ -94,6 +106,9 @@ class NewSettings:
             }
         if self.is_recorded:
             cache |= {"launches": [RECORDING], "workload": self.workload}
-            if not self.package and (self.folder / "src").is_dir():
-                cache["import-paths"] = ["src"]
+            root = (self.from_setup and self.from_setup.root) or "src"
+            if not self.package and (self.folder / root).is_dir():
+                cache["import-paths"] = [root]
+            if self.from_setup:
+                cache["activate-on"] = [name for name in self.from_setup.modules if is_shipped(name)]
         return cache

@@ -1,9 +1,10 @@
-"""Runs a setup.py up to its call of `setup`, and writes down the extensions that it asks for.
+"""Runs a setup.py up to its call of `setup`, and writes down the package and extensions that it asks for.
 
 setuptools is the real one. torch is stood in for, so that it need not be installed, and the answers are those of a
 machine with one given GPU. Whatever the stand-in does not know and is asked to decide is written down as a guess.
 """
 
+import contextlib
 import importlib.metadata
 import json
 import os
@@ -187,7 +188,21 @@ def _helpers(torch: str) -> dict[str, dict[str, Any]]:
 
 
 def _setup(ext_modules: Any = None, **others: Any) -> None:
-    raise _ReachedSetup(list(ext_modules or ()))
+    raise _ReachedSetup(list(ext_modules or ()), others)
+
+
+def _package(given: dict[str, Any]) -> dict[str, Any]:
+    """As `SetupPackage`. setup.cfg may say what the call does not."""
+    named = ("name", "version", "packages", "py_modules", "package_dir")
+    distribution = setuptools.Distribution({name: given[name] for name in named if given.get(name)})
+    distribution.parse_config_files()
+    modules = (name.partition(".")[0] for name in [*(distribution.packages or ()), *(distribution.py_modules or ())])
+    return {
+        "name": distribution.metadata.name,
+        "version": distribution.metadata.version,
+        "modules": list(dict.fromkeys(modules)),
+        "root": (distribution.package_dir or {}).get("", ""),
+    }
 
 
 def _described(extension: Any) -> dict[str, Any]:
@@ -219,10 +234,15 @@ def _run() -> dict[str, Any]:
     except _ReachedSetup as reached:
         listed = [each for each in reached.args[0] if not isinstance(each, _Unknown)]
         others = [each for each in listed if not isinstance(each, _TorchExtension)]
-        return {
+        answer: dict[str, Any] = {
             "extensions": [_described(each) for each in listed if isinstance(each, _TorchExtension)],
             "foreign": [each.name for each in others if _is_foreign(each)],
         }
+        guessed = len(_guesses)
+        with contextlib.suppress(Exception):  # the folder's name will do
+            answer["package"] = _package(reached.args[1])
+        del _guesses[guessed:]  # they decide no table
+        return answer
     except (Exception, SystemExit) as error:
         return {"error": f"{type(error).__name__}: {error}".strip().partition("\n")[0]}
     return {"error": "it never calls setup()"}

@@ -1,4 +1,4 @@
-"""Turns the extensions of a setup.py into tables of a project's settings."""
+"""What a setup.py says of its package, and its extensions as tables of a project's settings."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from strata_build.errors import InputError
 from strata_build.init.extension_tables import FoundExtensions, GivenExtension, table_for
@@ -16,6 +17,18 @@ from strata_matrix import Arch, cells_for
 
 _TIME_LIMIT = 300
 _BY_HAND = "pass --no-setup, and write [extension.NAME] yourself."
+
+
+class SetupPackage(NamedTuple):
+    name: str
+    version: str | None
+    modules: list[str]  # its top-level ones
+    root: str  # the folder that holds them, unless that is setup.py's own
+
+
+def package_of_setup(folder: Path, arch: Arch, torch: str) -> SetupPackage | None:
+    found = _run_setup(folder, arch, torch).get("package")
+    return SetupPackage(**found) if found and isinstance(found["name"], str) else None
 
 
 def extensions_of_setup(folder: Path, archs: Sequence[Arch], torch: str) -> FoundExtensions:

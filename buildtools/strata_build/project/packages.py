@@ -102,7 +102,7 @@ class PythonPackage:
             if root == self._file.parent:
                 packages = [name for name in names if (root / name / "__init__.py").is_file()]
                 names = [name for name in names if name.lower() == own] or packages
-            found += [name for name in names if name not in _NOT_SHIPPED]
+            found += [name for name in names if is_shipped(name)]
         return found
 
     @property
@@ -157,6 +157,10 @@ class PythonPackage:
             folder = builder.metadata_path(stack.enter_context(tempfile.TemporaryDirectory(prefix="strata-")))
             found = importlib.metadata.Distribution.at(folder)
             return {"name": found.name, "version": found.version}
+
+
+def is_shipped(module: str) -> bool:
+    return module.isidentifier() and module not in _NOT_SHIPPED
 
 
 def _modules_in(folder: Path) -> Iterator[str]:

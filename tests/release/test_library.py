@@ -110,6 +110,12 @@ def test_the_programs_own_word_stands(installed, program, policy):
     assert installed("setuptools")[1].on_a_gpu(f"{program}; {POLICY}") == policy
 
 
+def test_a_namespace_package_activates_too(installed):
+    environment = installed("cibuildwheel")[1]
+    (environment.site / "my_lib/__init__.py").unlink()
+    assert environment.on_a_gpu(f"import my_lib.kernels; {POLICY}") == "compile"
+
+
 def test_it_joins_a_project_that_the_program_activated(installed):
     program = "import strata_kernels as s; s.activate('other', 'warn'); import my_lib.kernels; " + POLICY
     program += "; print(*(each.installed.project for each in server._server._active.caches))"

@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
             whole, dropped = Cleaned(old, []) if args.check else _save(args.out, new, replaced)
 
     if args.check:
-        _check_runs(runs)
+        _check_runs(runs, "So the recording could not be checked.")
         return _check_current(args, project, cleaned(new, project_of(args.out)).recording)
     warnings += dropped
     refusals = sorted({refusal for each in runs for refusal in each.refusals})
@@ -72,14 +72,15 @@ def run(args: argparse.Namespace) -> int:
     text += f", extensions: {len(whole.extensions)}." if whole.extensions else "."
     text = text if whole.has_kernels else "Nothing was recorded."
     print(json.dumps(summary | {"warnings": warnings, "not_recorded": refusals}, indent=2) if args.json else text)
-    _check_runs(runs)
+    _check_runs(runs, "What it launched until then is kept.")
     return 0
 
 
 def _check_current(args: argparse.Namespace, project: Project | None, fresh: Recording) -> int:
     """The files may hold more, such as another workload's launches."""
-    listed = project.recordings if project and args.out in project.recordings else [args.out]
-    lacking = read_recording(filter(Path.exists, listed)).lacking(fresh)
+    listed = [path.resolve() for path in project.recordings] if project else []
+    files = listed if args.out.resolve() in listed else [args.out]
+    lacking = read_recording(filter(Path.exists, files)).lacking(fresh)
     if args.json:
         print(json.dumps({"out": str(args.out), "ok": not lacking, "lacking": lacking}, indent=2))
     if lacking:
@@ -93,9 +94,9 @@ def _check_current(args: argparse.Namespace, project: Project | None, fresh: Rec
     return 0
 
 
-def _check_runs(runs: list[RecordedRun]) -> None:
+def _check_runs(runs: list[RecordedRun], after_failure: str) -> None:
     if failed := next((each for each in runs if each.status), None):
-        raise BuildError(f"The workload ended with status {failed.status}. What it launched until then is kept.")
+        raise BuildError(f"The workload ended with status {failed.status}. {after_failure}")
     if not all(each.recording.has_kernels for each in runs):
         raise BuildError(
             "The workload launched no Triton kernel that can be recorded, and compiled no extension. It must run "

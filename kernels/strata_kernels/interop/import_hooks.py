@@ -46,6 +46,8 @@ def spec_that_calls(
                 after(module)
 
         spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+    elif spec and before:
+        before()  # a namespace package has nothing to run
     return spec
 
 

@@ -44,6 +44,5 @@ def attention(q, k, v, out, length, DIM: tl.constexpr):
 @triton.jit
 def add(x, y, out, n, factor, TAG: tl.constexpr):
     """TAG changes no code. It lets a benchmark make a cache with any number of variants."""
-    tl.static_assert(TAG > -3)  # one image would serve every value of a constant that is never read
     at = tl.program_id(0) * 256 + tl.arange(0, 256)
     tl.store(out + at, tl.load(x + at, at < n) + factor * tl.load(y + at, at < n), at < n)

@@ -138,9 +138,37 @@ def test_a_launch_that_is_served_with_another_value_has_the_ir_that_triton_gives
     assert served == {(*each, repr(value)) for each in unread for value in OTHER_VALUES}
 
 
-def test_launches_that_differ_only_in_such_a_constant_are_one_variant(built):
-    assert sum(row["function"] == "kernels:kernel0" for row in built.rows()) == 2
-    assert [each.general for each in built.manifest.variants("kernels:kernel0")] == [False, True]
+def test_launches_that_differ_only_in_such_a_constant_share_their_images(built):
+    variants = built.manifest.variants("kernels:kernel0")
+    assert len(variants) == 4
+    assert len({each.cubin for each in variants if not each.general}) == 1
+
+
+@pytest.mark.isolated
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_by_name_such_a_constant_still_gets_the_config_that_it_was_built_with(project, machine, is_declared):
+    kernel = "@triton.jit\ndef one(x, SIZE: tl.constexpr): tl.store(x, 1)"
+    if is_declared:
+        table = """
+            [triton.one]
+            function = "kernels:one"
+            signature = { x = "*i32:16" }
+            constants = { SIZE = [1, 8] }
+            configs = [{ num_warps = 1, when = { SIZE = 1 } }, { num_warps = 8 }]
+        """
+        project.write(table, kernels_py=kernel)
+    else:
+        workload = WORKLOAD.partition("for number")[0] + "for n in (1, 8): kernels.one[(1,)](x, n, num_warps=n)"
+        project.write('launches = ["launches.jsonl"]', kernels_py=kernel, workload_py=workload)
+        assert project.record("--arch", "sm80", run=["workload.py"]).status == 0
+    project.built("sm80")
+    sys.path.insert(0, str(project.site))
+    machine.start(80)
+    one = strata_kernels.load("demo").kernel("one" if is_declared else "kernels:one")
+    assert [one.select(Tensor("int32"), size).threads for size in (1, 8)] == [32, 256]
+    if is_declared:
+        with pytest.raises(MissError):
+            one.select(Tensor("int32"), 2)
 
 
 @pytest.mark.isolated

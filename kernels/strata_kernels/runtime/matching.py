@@ -60,6 +60,10 @@ class Call:
     def suits(self, variant: Variant | LeftOut) -> bool:
         return not any(self.differences(variant))
 
+    def is_own(self, variant: Variant) -> bool:
+        """Whether it was built for this call's values even of the constants that the kernel never reads."""
+        return all(same(self.meta[name], variant.constants.get(name)) for name in self.kernel.unread)
+
     def adopted(self, variant: Variant) -> Variant:
         """With this call's values for the constants that the kernel never reads. Its grid or its caller may."""
         own = {name: self.meta[name] for name in self.kernel.unread}
@@ -84,11 +88,13 @@ class Call:
 
 def matching_variants(manifest: Manifest, call: Call) -> list[Variant]:
     """Every variant that is right for the call, the most specialised first."""
-    found = [call.adopted(variant) for variant in manifest.group(call.kernel, call.meta) if call.suits(variant)]
+    found = [variant for variant in manifest.group(call.kernel, call.meta) if call.suits(variant)]
     if not found and any(map(_is_plain_enum, leaves(list(call.bound.values())))):
         # strata.toml and the first format of recordings give such a member as its value.
         return matching_variants(manifest, Call(call.kernel, {name: _plain(each) for name, each in call.bound.items()}))
-    return sorted(found, key=lambda variant: (generality(variant), not variant.tuned_for))
+    # What was built for the call's own values comes first, since its config may have been chosen for them.
+    found.sort(key=lambda variant: (not call.is_own(variant), generality(variant), not variant.tuned_for))
+    return list(map(call.adopted, found))
 
 
 def _is_plain_enum(value: object) -> bool:

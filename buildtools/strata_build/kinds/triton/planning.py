@@ -40,19 +40,15 @@ def plan(inputs: BuildInputs, arch: Arch) -> Plan:
     planned = [
         plan_declared(project, kernel, arch, described[kernel.triton or project.triton]) for kernel in project.kernels
     ]
-    planned += plan_recorded(project, arch, recorded, widened.launches, described[project.triton])
+    for entry, listed in plan_recorded(project, arch, recorded, widened.launches, described[project.triton]):
+        planned.append((_with_unread(entry, listed), listed))
 
     requests: dict[str, Request] = {}
-    planned = [(_with_unread(entry, listed), listed) for entry, listed in planned]
-    for entry, request in ((entry, request) for entry, listed in planned for request in listed):
+    for request in (request for _, listed in planned for request in listed):
         request = _tuned_first(request, best)
-        # Launches that differ only in an untuned key, an unread constant or hints that are dropped are one request.
-        configs = [
-            [each.config, each.signature, each.tuned_for, each.kernel.made, each.kernel.identity]
-            for each in request.candidates
-        ]
-        constants = entry.selecting(request.constants)
-        same = canonical([request.kernel, constants, request.signature, configs, request.settings])
+        # Launches that differ only in an untuned key, or in hints that a general variant drops, are one request.
+        configs = [[each.config, each.signature, each.tuned_for, each.kernel.made] for each in request.candidates]
+        same = canonical([request.kernel, request.constants, request.signature, configs, request.settings])
         if same not in requests or (requests[same].optional and not request.optional):
             requests[same] = request
     used = {name for request in requests.values() for candidate in request.candidates for name in candidate.tuned_for}
@@ -71,13 +67,10 @@ def plan(inputs: BuildInputs, arch: Arch) -> Plan:
 
 
 def _with_unread(entry: KernelEntry, requests: list[Request]) -> KernelEntry:
-    """A constant still tells variants apart if the project overrides it, or lists some of them as unsupported."""
-    candidates = [candidate for request in requests for candidate in request.candidates]
-    if not candidates or any(request.unsupported for request in requests):
-        return entry
+    """For a recorded kernel. A declared one's constants may choose its config, and its caller may count on that."""
     unread = set(entry.selectors)
-    for candidate in candidates:
-        unread &= {*candidate.kernel.unread} - candidate.override.keys()
+    for candidate in (candidate for request in requests for candidate in request.candidates):
+        unread &= {*candidate.kernel.unread} - candidate.override.keys()  # an override sizes the grid
     return entry._replace(unread=tuple(sorted(unread)))
 
 

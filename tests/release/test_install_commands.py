@@ -82,7 +82,7 @@ def test_no_doc_example_message_or_workflow_asks_for_our_names():
     assert not {(path, name) for path, name in asked if name not in PUBLIC | PUBLIC_VARIABLES.get(path.name, set())}
 
 
-@pytest.mark.parametrize("address", ["", "https://example.com/strata_kernels-1.0-py3-none-any.whl"])
+@pytest.mark.parametrize("address", ["", "file:///wheels/strata_kernels-1.0-py3-none-any.whl"])
 def test_the_workflow_takes_strata_kernels_from_its_address_or_stops(tmp_path, address):
     workflow = yaml.safe_load((ROOT / ".github/workflows/kernels.yml").read_text())
     (tmp_path / "pip").write_text('#!/bin/sh\necho "$@"')

@@ -183,6 +183,10 @@ def read_archs(written: list[str], platforms: Sequence[Platform] = ()) -> tuple[
     return parse_archs(" ".join(written), native_archs, platforms)
 
 
+def asks_for_all(written: list[str] | None) -> bool:
+    return " ".join(written or ()).strip().lower() == "all"
+
+
 def read_platforms(written: list[str] | None) -> tuple[Platform, ...]:
     return parse_platforms(" ".join(written)) if written else ()
 

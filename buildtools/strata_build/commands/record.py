@@ -7,7 +7,7 @@ import operator
 import sys
 from pathlib import Path
 
-from strata_build.commands.arguments import read_archs
+from strata_build.commands.arguments import asks_for_all, read_archs
 from strata_build.errors import BuildError, InputError
 from strata_build.execution.interrupts import Interrupts
 from strata_build.project import Project
@@ -150,14 +150,20 @@ def _cards(args: argparse.Namespace, project: Project | None, gpu: Device | None
     named = [parse_card(name) for name in names] or (project.cards if project else ())
     own = arch_for(gpu.number) if gpu else None
     published = list(dict.fromkeys(cell.arch for cell in project.cells)) if project else []
+    of_named = [arch_for(card.number) for card in named]
+    of_card_option = of_named if names else []
     archs: list[Arch | None]
-    if published and " ".join(args.arch or ()).strip().lower() == "all":
-        archs = [*published, *(arch_for(card.number) for card in named if names)]
+    if published and asks_for_all(args.arch):
+        archs = [*published, *of_card_option]
     elif args.arch:
         platforms = project.platforms if project else (BUILD_PLATFORM,)
-        archs = [*read_archs(args.arch, platforms), *(arch_for(card.number) for card in named if names)]
+        archs = [*read_archs(args.arch, platforms), *of_card_option]
+    elif of_named:
+        archs = of_named
+    elif published and not own:
+        archs = [*published]
     else:
-        archs = [arch_for(card.number) for card in named] or [*([own] if own or not published else published)]
+        archs = [own]
     found: dict[Arch, list[Device]] = {}
     for arch in archs:
         if not arch:

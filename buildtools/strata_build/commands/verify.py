@@ -11,7 +11,7 @@ from dataclasses import asdict
 from packaging.version import Version
 
 from strata_build.build import build_wheels
-from strata_build.commands.arguments import read_archs
+from strata_build.commands.arguments import asks_for_all, read_archs
 from strata_build.commands.cells import cell_wheel_at, first_gpu, unpacked, why_not_here
 from strata_build.errors import InputError
 from strata_build.project import Project, read_project
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run_live(args: argparse.Namespace, workload: Workload, gpu: driver.Device) -> int:
-    everything = " ".join(args.arch or ()).strip().lower() == "all"
+    everything = asks_for_all(args.arch)
     asked = read_archs(args.arch or [f"sm{gpu.number}"])
     reasons = {arch: Target.parse(arch.triton_target).why_not(gpu.number, ptx=True) for arch in asked}
     if not everything and (refused := [arch for arch in asked if reasons[arch]]):
@@ -75,7 +75,7 @@ def _finish(args: argparse.Namespace, gpu: driver.Device, cells: list[Json]) -> 
 
 def _choose_wheels(args: argparse.Namespace, gpu: driver.Device) -> list[tuple[Cell, WheelFile]]:
     archs = read_archs(args.arch) if args.arch else ()
-    everything = " ".join(args.arch or ()).strip().lower() == "all"
+    everything = asks_for_all(args.arch)
     if args.wheel:
         cell, wheel = cell_wheel_at(args.wheel)
         if archs not in ((), (cell.arch,)) and not everything:

@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from strata_build.commands.arguments import read_archs, read_platforms
+from strata_build.commands.arguments import asks_for_all, read_archs, read_platforms
 from strata_build.errors import InputError
 from strata_matrix import BUILD_PLATFORM, Cell, Platform, cells_for
 
@@ -51,7 +51,7 @@ def _asked_cells(args: argparse.Namespace, project: "Project", platforms: tuple[
 
     if others := [each for each in platforms if each not in project.platforms]:
         raise project.error("cache.platforms", f"it leaves {others[0]} out. Add it there, or don't ask for it.")
-    everything = " ".join(args.arch).strip().lower() == "all"
+    everything = asks_for_all(args.arch)
     archs = read_archs(args.arch, platforms or (project.platforms if args.project else (BUILD_PLATFORM,)))
     asked = cells_for(archs, None if everything else args.cuda)
     for cell in asked:

@@ -32,6 +32,11 @@ def torch_to_build_for() -> str:
     return next((each for each in LOCKED_TORCHES if each == installed_torch()), LOCKED_TORCHES[-1])
 
 
+def python_to_build_for() -> str:
+    running = "{}.{}".format(*sys.version_info)
+    return running if running in LOCKED_PYTHONS else LOCKED_PYTHONS[-1]
+
+
 @dataclass(frozen=True)
 class NewSettings:
     folder: Path
@@ -99,11 +104,7 @@ class NewSettings:
         if (hosts := [each.name for each in dict.fromkeys([*self.platforms, *needed])]) != [BUILD_PLATFORM.name]:
             cache["platforms"] = hosts
         if self.extensions.tables or self.extensions.foreign or "torch" in self.found.loaders:
-            python = "{}.{}".format(*sys.version_info)
-            cache |= {
-                "torch": torch_to_build_for(),
-                "python": python if python in LOCKED_PYTHONS else LOCKED_PYTHONS[-1],
-            }
+            cache |= {"torch": torch_to_build_for(), "python": python_to_build_for()}
         if self.is_recorded:
             cache |= {"launches": [RECORDING], "workload": self.workload}
             root = (self.from_setup and self.from_setup.root) or "src"

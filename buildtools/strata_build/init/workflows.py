@@ -4,14 +4,15 @@ import contextlib
 import importlib.metadata
 import json
 import re
-import sys
 from dataclasses import dataclass
 from importlib import resources
 
 from strata_build.errors import InputError
+from strata_build.init.settings import python_to_build_for
 from strata_build.wheels.runtime import REUSABLE_WORKFLOW, root_folder
+from strata_kernels.installing.choosing import installed_version
 from strata_kernels.runtime.discovery import SHIPPED
-from strata_matrix import CURRENT_TRITON, LOCKED_PYTHONS, LOCKED_TORCHES
+from strata_matrix import CURRENT_TRITON, LOCKED_TORCHES
 
 WORKFLOW = ".github/workflows/kernels.yml"
 COPY = ".github/workflows/strata-kernels.yml"
@@ -34,10 +35,9 @@ def workflow_files(needs: Needs, origin: str | None) -> dict[str, str]:
     found = re.fullmatch(_REPOSITORY, origin) if origin else None
     if origin and not found:
         raise InputError(f"--workflow-from is {origin!r}. Write it as OWNER/REPO@COMMIT.")
-    python = "{}.{}".format(*sys.version_info)
     inputs = {
         "strata-kernels": f"git+https://github.com/{found[1]}@{found[2]}" if found else "",
-        "python": python if python in LOCKED_PYTHONS else LOCKED_PYTHONS[-1],
+        "python": python_to_build_for(),
         "torch": _installed("torch", LOCKED_TORCHES[-1]) if needs.torch else "",
         "triton": _installed("triton", f"{CURRENT_TRITON}.*") if needs.triton else "",
         "requirements": " ".join(needs.requirements),
@@ -53,10 +53,7 @@ def workflow_files(needs: Needs, origin: str | None) -> dict[str, str]:
 
 def _installed(name: str, otherwise: str) -> str:
     """The release that the recording is made with. A build's own label, such as +cu130, is on no common index."""
-    try:
-        return importlib.metadata.version(name).partition("+")[0]
-    except importlib.metadata.PackageNotFoundError:
-        return otherwise
+    return (installed_version(name) or otherwise).partition("+")[0]
 
 
 def _installed_from() -> str | None:

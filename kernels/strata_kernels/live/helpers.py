@@ -17,9 +17,7 @@ import strata_matrix
 from strata_kernels.format.signature import canonical
 from strata_kernels.live.installation import Installation
 from strata_kernels.live.slots import Slots
-from strata_kernels.lowering.interface import (
-    WORKER,
-)
+from strata_kernels.lowering.interface import WORKER
 from strata_kernels.processes.children import Children
 from strata_kernels.processes.job_servers import JobServer, ServerPool
 

@@ -74,8 +74,12 @@ def _check_names(project: Project, table: Widening, launches: list[Launch]) -> N
             )
 
 
+def _dtype_choices(table: Widening) -> dict[str, list[str]]:
+    return {old: [old, *new] for old, new in table.types.items()}
+
+
 def _check_count(project: Project, table: Widening, launches: list[Launch]) -> None:
-    types = count_combinations({old: [old, *new] for old, new in table.types.items()})
+    types = count_combinations(_dtype_choices(table))
     kept = {canonical([each.function, each.signature, _others(each.constants, table)]) for each in launches}
     count = len(kept) * count_combinations(table.constants) * max(1, len(table.rows)) * types
     if count > _MOST_LAUNCHES:
@@ -104,7 +108,7 @@ def _disagreements(project: Project, table: Widening, recorded: list[Launch]) ->
 
 def _from_one(project: Project, table: Widening, launch: Launch) -> Iterator[Launch]:
     own = _values(launch)
-    dtypes = list(combinations({old: [old, *new] for old, new in table.types.items()}))
+    dtypes = list(combinations(_dtype_choices(table)))
     for row, listed in itertools.product(table.rows or ({},), combinations(table.constants)):
         changes = {name: value for name, value in (row | listed).items() if name in own}
         changed = _with_values(launch, changes | _followed(project, table, launch, changes))

@@ -1,5 +1,6 @@
 """Tests one installed cell at the highest evidence level that this machine allows, and reports that level."""
 
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -26,7 +27,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "op(name, evidence=True): runs this op; as evidence, against its reference")
-    config.addinivalue_line("markers", "gpu(reason): cannot be interpreted")
+    config.addinivalue_line("markers", "gpu(reason): can be neither simulated nor interpreted")
+    config.addinivalue_line("markers", "launcher: needs the real launcher, which the interpreter does not use")
     machine = config.stash[MACHINE] = machines.best_for(config.getoption("--cell"))
     ledger = config.stash[LEDGER] = evidence.Ledger(machine)
     config.pluginmanager.register(ledger)
@@ -56,6 +58,12 @@ def manifest(request):
     return request.config.stash[MACHINE].manifest
 
 
+@pytest.fixture
+def simulator(request):
+    """None, unless that is what runs the kernels."""
+    return request.config.stash[MACHINE].simulator
+
+
 @pytest.fixture(params=[torch.float16, torch.bfloat16], ids=["fp16", "bf16"])
 def dtype(request):
     return request.param
@@ -73,7 +81,7 @@ def _poisoning(allocate):
 def device(request, monkeypatch):
     """Where tensors go. It skips what this machine cannot run, draws a new seed, and poisons what the ops allocate."""
     machine = request.config.stash[MACHINE]
-    if reason := machine.why_not(*evidence.subject(request.node), request.node.get_closest_marker("gpu")):
+    if reason := machine.why_not(*evidence.subject(request.node), request.node.get_closest_marker):
         pytest.skip(reason)
     print(f"torch.manual_seed({torch.seed()})")
     _repeating.RECIPES.clear()  # so that the ledger sees this test's launches
@@ -82,7 +90,10 @@ def device(request, monkeypatch):
             monkeypatch.setattr(torch.Tensor, name, _poisoning(getattr(torch.Tensor, name)))
         allocator = _repeating._allocator
         monkeypatch.setattr(_repeating, "_allocator", lambda device: _poisoning(allocator(device)))
-    return machine.device
+    with machine.simulator.apart() if machine.simulator else contextlib.nullcontext(()) as events:
+        yield machine.device
+    if events:
+        pytest.fail("\n".join(map(str, events)), pytrace=False)  # a launch that was skipped raises nothing
 
 
 @pytest.fixture

@@ -1,4 +1,7 @@
-"""A cache that runs each variant's Triton source on the CPU, with the config that the build chose for it."""
+"""A cache that runs each variant's Triton source on the CPU, with the config that the build chose for it.
+
+It is for the archs that the simulator does not cover.
+"""
 
 import functools
 import os

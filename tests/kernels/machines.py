@@ -2,14 +2,22 @@
 
 import importlib.util
 import os
+import sys
 from typing import Any, NamedTuple
 
 import pytest
 import torch
 
 import strata_kernels
+from strata_build.simulator.card import simulate_card
+from strata_build.simulator.gpu import why_not_simulated
+from strata_kernels import _launcher
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.runtime.discovery import SHIPPED, find_installed
+from strata_kernels.runtime.driver import Device
+from strata_matrix import BUILD_PLATFORM, this_platform
+
+_OBSTACLE = "STRATA_TEST_NO_GPU"  # why no GPU is used. Set it to anything, to simulate on a machine that has one
 
 
 class Machine(NamedTuple):
@@ -18,15 +26,18 @@ class Machine(NamedTuple):
     reason: str
     cache: Any = None
     device: torch.device = torch.device("cpu")
+    simulator: Any = None
 
-    def why_not(self, op, dtype, gpu_mark):
+    def why_not(self, op, dtype, marker):
         """Why a test that launches kernels cannot run here."""
         if self.level == "inspected":
             return self.reason
+        if marker("gpu") and self.level in ("interpreted", "simulated"):
+            return f"needs a GPU: {marker('gpu').args[0]}"
         if self.level != "interpreted":
             return None
-        if gpu_mark:
-            return f"needs a GPU: {gpu_mark.args[0]}"
+        if marker("launcher"):
+            return "needs a GPU: the interpreter does not use the launcher"
         if op in ("dequantize", "quant_linear", "quant_matvec"):
             return "needs a GPU: CUDA code cannot be interpreted"
         variants = self.manifest.variants((op or "").removeprefix("paged_"))
@@ -44,14 +55,33 @@ def best_for(cell):
             str(installed.unreadable.get(cell, "")) or f"--cell must name an installed cell: {names}."
         )
     (manifest,) = found
-    try:
-        return _on_gpu(manifest)
-    except _NoGpuError as obstacle:
-        if not importlib.util.find_spec("triton"):
-            return Machine(manifest, "inspected", f"{obstacle}, and Triton is not installed")
-        from interpreting import InterpretedCache
+    if not os.environ.get(_OBSTACLE):
+        try:
+            return _on_gpu(manifest)
+        except _NoGpuError as error:
+            os.environ[_OBSTACLE] = str(error)
+            os.environ.pop("STRATA_KERNELS_AS", None)
+        if _launcher.library_is_loaded("libcuda.so.1"):  # the simulator needs a process that has not opened the driver
+            os.execve(sys.executable, sys.orig_argv, os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    return _without_gpu(manifest, os.environ[_OBSTACLE])
 
-        return Machine(manifest, "interpreted", str(obstacle), InterpretedCache(manifest))
+
+def _without_gpu(manifest, obstacle):
+    if this_platform() == BUILD_PLATFORM.name and not why_not_simulated(manifest.cell.arch):
+        simulator = simulate_card(Device.typical(manifest.cell.arch))
+        return Machine(manifest, "simulated", obstacle, _cache_of(manifest), torch.device("cuda", 0), simulator)
+    if not importlib.util.find_spec("triton"):
+        return Machine(manifest, "inspected", f"{obstacle}, and Triton is not installed")
+    from interpreting import InterpretedCache
+
+    return Machine(manifest, "interpreted", obstacle, InterpretedCache(manifest))
+
+
+def _cache_of(manifest):
+    cache = strata_kernels.load(SHIPPED)
+    # The arch's other cell may be installed too, and preferred.
+    cache.installed = cache.installed._replace(manifests=(manifest,))
+    return cache
 
 
 class _NoGpuError(Exception):
@@ -78,9 +108,7 @@ def _on_gpu(manifest):
         raise _NoGpuError(f"torch cannot run on this GPU ({str(error).splitlines()[0]})") from None
 
     os.environ["STRATA_KERNELS_AS"] = arch.name
-    cache = strata_kernels.load(SHIPPED)
-    # The arch's other cell may be installed too, and preferred.
-    cache.installed = cache.installed._replace(manifests=(manifest,))
+    cache = _cache_of(manifest)
     try:
         selection = cache.selection(device)
     except strata_kernels.StrataError as error:

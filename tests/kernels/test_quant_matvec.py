@@ -149,7 +149,10 @@ def test_quant_linear_takes_any_number_of_tokens(exact, randn, device, dtype, qu
 
 
 @pytest.mark.op("quant_linear")
-@pytest.mark.parametrize(("tokens", "rows", "columns"), [(300, 1001, 512), (4100, 8200, 4352)])
+@pytest.mark.parametrize(
+    ("tokens", "rows", "columns"),
+    [(300, 1001, 512), pytest.param(4100, 8200, 4352, marks=pytest.mark.gpu("too large"))],
+)
 def test_quant_linear_in_workspaces_of_every_size(randn, device, dtype, tokens, rows, columns):
     x = randn(2, tokens // 2, columns)
     weight = reference.random_weight(rows, columns, "Q4_K").to(device)

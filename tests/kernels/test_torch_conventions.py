@@ -105,7 +105,9 @@ def test_inductor_between_torchs_own_ops(randn, dtype, device):
 @only_fp16
 @each_op
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
-def test_forward_works_and_backward_says_that_there_is_no_gradient(op, call, randn, traced, mode):
+def test_forward_works_and_backward_says_that_there_is_no_gradient(op, call, randn, traced, mode, simulator):
+    if simulator and mode == "compiled":
+        pytest.skip("needs a GPU: torch.compile asks the driver for streams as it traces a backward pass")
     x = randn(1, SHAPE[1]).requires_grad_()
     result = (call if mode == "eager" else traced(call))(x)
     assert torch.equal(result, call(x.detach()))
@@ -199,7 +201,7 @@ def test_threads_on_their_own_streams(call, randn):
             assert all(torch.equal(result, want) for result in results)
 
 
-@pytest.mark.gpu("recipes")
+@pytest.mark.launcher
 @each_op
 def test_later_calls_follow_the_first_ones_recipe_on_their_own_tensors(call, randn):
     inputs = [randn(*SHAPE) for _ in range(3)]
@@ -213,7 +215,7 @@ class Unknown(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
 
-@pytest.mark.gpu("recipes")
+@pytest.mark.launcher
 @only_fp16
 @each_op_with_out
 def test_a_recipe_still_refuses_an_overlap(call, randn):

@@ -1,6 +1,5 @@
 """bf16 is right for any data, though sm70 and sm75 multiply it as fp16."""
 
-import importlib
 import math
 import random
 
@@ -129,20 +128,23 @@ def test_attention(device, dtype, difficulty, decode, queries):
 
 
 @pytest.fixture
-def slow_groups(device, manifest, monkeypatch):
-    """Gains an item for each tile that takes the slow path."""
-    if device.type == "cuda" or not manifest.variants("stage_rows"):
-        pytest.skip("needs the interpreter, and an arch that multiplies bf16 as fp16")
-    seen = []
-    for name in "_linear", "_nvfp4_linear", "_attention":
-        module = importlib.import_module(f"strata_kernels.ops.{name}.kernel")
-        monkeypatch.setattr(module, "in_group", lambda *each, real=module.in_group: seen.append(each) or real(*each))
+def work(simulator, device, manifest):
+    """Gives the instructions that a call takes. The slow path adds a tenth or more."""
+    if not simulator or not manifest.variants("stage_rows"):
+        pytest.skip("needs the simulator, and an arch that multiplies bf16 as fp16")
     torch.manual_seed(0)
-    return seen
+
+    def work(op, *tensors, **options):
+        before = simulator.gpu.totals.instructions
+        op(*(each.to(device) if torch.is_tensor(each) else each for each in tensors), **options)
+        return simulator.gpu.totals.instructions - before
+
+    return work
 
 
 @pytest.mark.op("linear", evidence=False)
-def test_the_data_of_models_keeps_the_linears_on_tensor_cores(dtype, slow_groups):
+def test_the_data_of_models_keeps_the_linears_on_tensor_cores(dtype, work):
+    plain = torch.randn(20, 256).to(dtype), torch.randn(24, 256).to(dtype)
     x = torch.nn.functional.gelu(torch.randn(20, 256).double() * 4)
     weight = torch.randn(24, 256) / 50
     x[:, 100] = 3000
@@ -150,20 +152,21 @@ def test_the_data_of_models_keeps_the_linears_on_tensor_cores(dtype, slow_groups
     x[4] = math.nan
     weight[:, 70] = 1e-12
     weight[5, 200] = 10
-    ops.linear(x.to(dtype), weight.to(dtype))
-    ops.linear(torch.randn(20, 256).to(dtype), weight.tril().to(dtype))
-    ops.nvfp4_linear(x.to(dtype), *nvfp4_reference.random_weight(24, 256))
-    assert not slow_groups
-    ops.linear(*ranges.operands(ranges.DIFFICULTIES.index(ranges.needle), 20, 24, 256, dtype))
-    assert slow_groups
+    usual = work(ops.linear, *plain)
+    assert work(ops.linear, x.to(dtype), weight.to(dtype)) < 1.01 * usual
+    assert work(ops.linear, plain[0], weight.tril().to(dtype)) < 1.01 * usual
+    packed = nvfp4_reference.random_weight(24, 256)
+    assert work(ops.nvfp4_linear, x.to(dtype), *packed) < 1.01 * work(ops.nvfp4_linear, plain[0], *packed)
+    assert (
+        work(ops.linear, *ranges.operands(ranges.DIFFICULTIES.index(ranges.needle), 20, 24, 256, dtype)) > 1.1 * usual
+    )
 
 
 @pytest.mark.op("attention", evidence=False)
-def test_sharp_scores_and_padded_heads_keep_attention_on_tensor_cores(dtype, slow_groups):
+def test_sharp_scores_and_padded_heads_keep_attention_on_tensor_cores(dtype, work):
     q, k, v = torch.randn(3, 1, 1, 70, 64).to(dtype)
-    ops.attention(q * 20, k, v, causal=True)
+    usual = work(ops.attention, q, k, v, causal=True)
+    assert work(ops.attention, q * 20, k, v, causal=True) < 1.01 * usual
     v[..., 40:] = 0
-    ops.attention(q, k, v, causal=True)
-    assert not slow_groups
-    ops.attention(q * 1e20, k, v)
-    assert slow_groups
+    assert work(ops.attention, q, k, v, causal=True) < 1.01 * usual
+    assert work(ops.attention, q * 1e20, k, v, causal=True) > 1.1 * usual

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from strata_build.simulator.options import LAUNCH_LIMIT
 from strata_build.workloads.verifying.budget import DEFAULT_SECONDS
 from strata_kernels import __version__
 from strata_kernels.cli.running import add_common_options
@@ -94,7 +95,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--card", action="append", metavar="LIST", help="one run for each: 'H200,RTX 3090'")
     parser.add_argument("--sm-count", type=_counts, metavar="N[,N]", help="one run for each; default: a typical card's")
     parser.add_argument("--no-gpu", action="store_true", help="run on the CPU even if there is a GPU")
-    parser.add_argument("--interpret", action="store_true", help="with no GPU, run kernels in Triton's interpreter")
+    parser.add_argument("--interpret", action="store_true", help="with no GPU, run kernels on the simulator")
     parser.add_argument("--replace", action="store_true", help="drop what the file holds for these archs")
     parser.add_argument("--check", action="store_true", help="write nothing, and exit 1 if the file lacks a launch")
     parser.add_argument("--merge", action="append", default=[], type=Path, metavar="FILE", help="add this recording")
@@ -109,7 +110,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     parser = command(
         "verify",
-        "Run a workload on the GPU, and compare what each launch writes from the wheel with what plain Triton writes.",
+        "Run a workload, and compare what each launch writes from the wheel with what plain Triton writes.",
     )
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
@@ -118,8 +119,10 @@ def make_parser() -> argparse.ArgumentParser:
     source.add_argument("--wheel", type=Path, metavar="FILE", help="one cell's wheel")
     source.add_argument("--live", action="store_true", help="no wheels: what `strata-kernels run` would compile")
     parser.add_argument(
-        "--arch", action="append", metavar="LIST", help="older archs are replayed; default: this GPU's, or the wheel's"
+        "--arch", action="append", metavar="LIST", help="older archs are replayed; default: this GPU's, or all"
     )
+    parser.add_argument("--simulate", action="store_true", help="use the simulator even if there is a GPU")
+    _add_launch_limit(parser)
     parser.add_argument(
         "--budget",
         type=_seconds,
@@ -127,6 +130,22 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="time for comparing repeated launches, in each process, or inf; default: %(default)g",
     )
+    parser.add_argument("command", nargs="*", metavar="-- COMMAND", help=_WORKLOAD)
+
+    parser = command("simulate", "Run a workload on a simulated card, with real results and no GPU, and report faults.")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--project",
+        type=Path,
+        metavar="DIR",
+        help="its wheels in dist; default: this folder's, or else what is installed",
+    )
+    source.add_argument("--wheel", type=Path, metavar="FILE", help="one cell's wheel")
+    parser.add_argument(
+        "--arch", action="append", metavar="LIST", help="one run for each; default: sm75, or the oldest"
+    )
+    parser.add_argument("--no-race-checks", action="store_true", help="don't watch shared memory: about twice as fast")
+    _add_launch_limit(parser)
     parser.add_argument("command", nargs="*", metavar="-- COMMAND", help=_WORKLOAD)
 
     parser = command("report", "Show each kernel on each arch, and what was lost since an earlier release.")
@@ -194,6 +213,11 @@ def read_platforms(written: list[str] | None) -> tuple[Platform, ...]:
 def _add_platform_option(parser: argparse.ArgumentParser, default: str) -> None:
     summary = f"linux-x86_64, linux-aarch64, windows-x86_64 or all; default: {default}"
     parser.add_argument("--platform", action="append", metavar="LIST", help=summary)
+
+
+def _add_launch_limit(parser: argparse.ArgumentParser) -> None:
+    summary = "a simulated launch that would take longer is skipped; default: %(default)g"
+    parser.add_argument("--launch-limit", type=_seconds, default=LAUNCH_LIMIT, metavar="SECONDS", help=summary)
 
 
 def positive(text: str) -> int:

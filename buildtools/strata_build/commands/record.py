@@ -195,7 +195,7 @@ def _record_arch(
     arch = f"sm{first.number}"
     # The GPU can stand in for a card whose instructions it has and whose tiles it can hold.
     on_gpu = gpu is not None and gpu.number >= first.number and gpu.shared_limit >= first.shared_limit
-    how = "Kernels run in Triton's interpreter, which is slow." if args.interpret else _NO_GPU
+    how = "Kernels run on the simulator." if args.interpret else _NO_GPU
     how = "on the GPU." if on_gpu else f"with no GPU. {how}"
 
     def record(card: Device, *, is_kept: bool = True) -> RecordedRun:

@@ -6,141 +6,135 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
-from packaging.version import Version
-
-from strata_build.build import build_wheels
 from strata_build.commands.arguments import asks_for_all, read_archs
-from strata_build.commands.cells import cell_wheel_at, first_gpu, unpacked, why_not_here
+from strata_build.commands.cells import built_wheels, cell_wheel_at, unpacked, why_not_here
 from strata_build.errors import InputError
 from strata_build.project import Project, read_project
 from strata_build.project.reading import project_if_any
-from strata_build.release.wheel_files import DamagedWheelError, WheelFile, find_wheels
+from strata_build.release.wheel_files import DamagedWheelError, WheelFile
 from strata_build.report.evidence import write_run
+from strata_build.simulator.gpu import DRIVER_VERSION, USUAL_ARCH, why_not_simulated
 from strata_build.workloads.running import Workload
+from strata_build.workloads.simulating.running import card_for
 from strata_build.workloads.verifying.findings import CellVerdict, RunFinding
-from strata_build.workloads.verifying.running import verify_cell, verify_live
+from strata_build.workloads.verifying.running import Setting, verify
 from strata_kernels.format.signature import Json
 from strata_kernels.runtime import driver
 from strata_kernels.runtime.selection import Selection
-from strata_matrix import Arch, Cell, Platform, Target, this_platform
+from strata_matrix import Arch, Cell, Target
+
+
+@dataclass(frozen=True)
+class _Bench:
+    """Where the workload runs: on this machine's GPU, or with none, on a simulated card of each arch."""
+
+    gpu: driver.Device | None
+    project: Project | None
+    launch_limit: float
+
+    def __str__(self) -> str:
+        return str(self.gpu or "the simulator")
+
+    def why_not(self, arch: Arch) -> str | None:
+        return (
+            Target.parse(arch.triton_target).why_not(self.gpu.number, ptx=True) if self.gpu else why_not_simulated(arch)
+        )
+
+    def why_not_cell(self, cell: Cell) -> str | None:
+        return why_not_here(cell, self.gpu) if self.gpu else why_not_simulated(cell.arch)
+
+    def setting_for(self, arch: Arch, seconds: float) -> Setting:
+        return Setting(arch, self.gpu or card_for(arch, self.project), seconds, self.launch_limit)
 
 
 def run(args: argparse.Namespace) -> int:
-    workload = Workload.of(args.command, project_if_any(args.project))
-    gpu = first_gpu("Verifying")
-    if args.live:
-        return _run_live(args, workload, gpu)
-    wheels = _choose_wheels(args, gpu)
-    # Each workload has a file of its own, so that their evidence adds up.
-    name = f"verify-{hashlib.sha256(json.dumps(workload.command).encode()).hexdigest()[:8]}"
-    cells = []
-    for cell, wheel in wheels:
-        replayed = cell.arch.number != gpu.number
-        title = f"{cell}, {'replayed' if replayed else 'native'} on {gpu.name}"
-        print(f"Verifying {wheel.path} ({title})", file=sys.stderr, flush=True)
-        verdict = _verify(workload, args.budget, wheel, gpu, replayed=replayed)
-        evidence = write_run(wheel, name, verdict.levels)
-        about = {"cell": cell.name, "wheel": str(wheel.path), "replayed": replayed, "evidence": str(evidence)}
-        cells.append(about | {"ok": verdict.ok} | asdict(verdict))
-        if not args.json:
-            print("\n".join(_describe(title, cell.arch, verdict)), flush=True)
-    return _finish(args, gpu, cells)
-
-
-def _run_live(args: argparse.Namespace, workload: Workload, gpu: driver.Device) -> int:
-    everything = asks_for_all(args.arch)
-    asked = read_archs(args.arch or [f"sm{gpu.number}"])
-    reasons = {arch: Target.parse(arch.triton_target).why_not(gpu.number, ptx=True) for arch in asked}
-    if not everything and (refused := [arch for arch in asked if reasons[arch]]):
-        raise InputError(f"{refused[0]} cannot be verified on {gpu}: {reasons[refused[0]]}.")
-    results = []
-    for arch in (each for each in asked if not reasons[each]):
-        replayed = arch.number != gpu.number
-        title = f"Live compiles for {arch}, {'replayed' if replayed else 'native'} on {gpu.name}"
-        verdict = verify_live(workload, arch if replayed else None, args.budget)
-        results.append({"arch": arch.name, "replayed": replayed, "ok": verdict.ok} | asdict(verdict))
-        if not args.json:
-            print("\n".join(_describe(title, arch, verdict)), flush=True)
-    return _finish(args, gpu, results)
-
-
-def _finish(args: argparse.Namespace, gpu: driver.Device, cells: list[Json]) -> int:
-    ok = all(cell["ok"] for cell in cells)
+    project = project_if_any(args.project)
+    workload = Workload.of(args.command, project)
+    has_gpu = not args.simulate and driver.native_archs()
+    bench = _Bench(driver.device(0) if has_gpu else None, project, args.launch_limit)
+    if not bench.gpu:
+        print(f"{'As asked' if args.simulate else 'With no GPU'}, the cards are simulated.", file=sys.stderr)
+    results = list((_verify_live if args.live else _verify_wheels)(args, workload, bench))
+    ok = all(result["ok"] for result in results)
     if args.json:
-        print(json.dumps({"format": 1, "ok": ok, "gpu": gpu.name, "cells": cells}, indent=2))
+        print(json.dumps({"format": 1, "ok": ok, "gpu": bench.gpu and bench.gpu.name, "cells": results}, indent=2))
     return 0 if ok else 1
 
 
-def _choose_wheels(args: argparse.Namespace, gpu: driver.Device) -> list[tuple[Cell, WheelFile]]:
+def _verify_wheels(args: argparse.Namespace, workload: Workload, bench: _Bench) -> Iterator[Json]:
+    # Each workload has a file of its own, so that their evidence adds up. A simulated run replaces no GPU's.
+    name = f"verify-{hashlib.sha256(json.dumps(workload.command).encode()).hexdigest()[:8]}"
+    name += "" if bench.gpu else "-simulated"
+    for cell, wheel in _choose_wheels(args, bench):
+        setting = bench.setting_for(cell.arch, args.budget)
+        print(f"Verifying {wheel.path} ({cell}, {setting})", file=sys.stderr, flush=True)
+        verdict = _verify(workload, wheel, setting)
+        evidence = write_run(wheel, name, verdict.levels)
+        about = {"cell": cell.name, "wheel": str(wheel.path), "evidence": str(evidence)}
+        yield about | _shown(args, cell.name, setting, verdict)
+
+
+def _verify_live(args: argparse.Namespace, workload: Workload, bench: _Bench) -> Iterator[Json]:
+    asked = read_archs(args.arch or [f"sm{(bench.gpu or USUAL_ARCH).number}"])
+    if not asks_for_all(args.arch) and (refused := [arch for arch in asked if bench.why_not(arch)]):
+        raise InputError(f"{refused[0]} cannot be verified on {bench}: {bench.why_not(refused[0])}.")
+    for arch in (each for each in asked if not bench.why_not(each)):
+        setting = bench.setting_for(arch, args.budget)
+        yield {"arch": arch.name} | _shown(args, f"Live compiles for {arch}", setting, verify(workload, None, setting))
+
+
+def _shown(args: argparse.Namespace, subject: str, setting: Setting, verdict: CellVerdict) -> Json:
+    if not args.json:
+        print("\n".join(_describe(f"{subject}, {setting}", setting.arch, verdict)), flush=True)
+    return {"level": setting.level, "replayed": setting.level == "replayed", "ok": verdict.ok} | asdict(verdict)
+
+
+def _choose_wheels(args: argparse.Namespace, bench: _Bench) -> list[tuple[Cell, WheelFile]]:
     archs = read_archs(args.arch) if args.arch else ()
-    everything = asks_for_all(args.arch)
+    everything = asks_for_all(args.arch) or not (args.arch or bench.gpu)
     if args.wheel:
         cell, wheel = cell_wheel_at(args.wheel)
         if archs not in ((), (cell.arch,)) and not everything:
             raise InputError(f"{wheel} is for {cell.arch} alone. Leave --arch out, or use --project.")
-        if reason := why_not_here(cell, gpu):
-            raise InputError(f"{cell} cannot be verified on {gpu}: {reason}.")
+        if reason := bench.why_not_cell(cell):
+            raise InputError(f"{cell} cannot be verified on {bench}: {reason}.")
         return [(cell, wheel)]
 
     project = read_project(args.project)
     archs = read_archs(args.arch, project.platforms) if args.arch else ()
     if absent := [arch for arch in archs if not everything and all(cell.arch != arch for cell in project.cells)]:
         raise project.error("cache.archs", f"it leaves {absent[0]} out. Add it there, or don't ask for it.")
-    asked = [cell for cell in project.cells if (cell.arch in archs if archs else cell.arch.number == gpu.number)]
-    if not asked:
+    numbers = [arch.number for arch in archs] or (bench.gpu and [bench.gpu.number])
+    if not (asked := [cell for cell in project.cells if not numbers or cell.arch.number in numbers]):
         raise project.error(
-            "cache.archs", f"no cell is for {gpu}. To replay older ones, name them, or give --arch all."
+            "cache.archs", f"no cell is for {bench}. To replay older ones, name them, or give --arch all."
         )
     reasons = {
-        cell: f"{cell} cannot be verified on {gpu}: {why}." for cell in asked if (why := why_not_here(cell, gpu))
+        cell: f"{cell} cannot be verified on {bench}: {why}." for cell in asked if (why := bench.why_not_cell(cell))
     }
     runnable = [cell for cell in asked if cell not in reasons]
     for cell, reason in reasons.items():
         if not runnable or not (everything or any(each.arch == cell.arch for each in runnable)):
             raise InputError(reason)
         print(f"warning: {reason}", file=sys.stderr)
-    return _built_wheels(project, runnable)
+    return built_wheels(project, runnable)
 
 
-def _built_wheels(project: Project, cells: list[Cell]) -> list[tuple[Cell, WheelFile]]:
-    """Those in dist are the ones that get published, so only an arch with none there is built."""
-    dist = project.folder / "dist"
-    release = (project.name, Version(project.version))
-
-    def host(cell: Cell) -> Platform:
-        """This machine's platform, or else one whose images can be replayed here."""
-        published = [each for each in cell.platforms if each in project.platforms]
-        return next((each for each in published if each.name == this_platform()), published[0])
-
-    def held() -> list[tuple[Cell, WheelFile]]:
-        wheels = [wheel for wheel in find_wheels(dist.glob("*.whl")) if (wheel.project, wheel.version) == release]
-        return [
-            (cell, wheel) for cell in cells for wheel in wheels if wheel.cell == cell and wheel.platform == host(cell)
-        ]
-
-    have: set[Arch] = {cell.arch for cell, _ in held()}
-    if missing := [cell for cell in cells if cell.arch not in have]:
-        for warning in build_wheels(project, missing, dist).warnings:
-            print(f"warning: {warning}", file=sys.stderr)
-    wheels = held()
-    for cell in (cell for cell in cells if cell not in dict(wheels)):
-        print(f"warning: {cell} is not verified, since {dist} has no wheel for it.", file=sys.stderr)
-    return wheels
-
-
-def _verify(workload: Workload, seconds: float, wheel: WheelFile, gpu: driver.Device, *, replayed: bool) -> CellVerdict:
+def _verify(workload: Workload, wheel: WheelFile, setting: Setting) -> CellVerdict:
+    gpu = setting.device
     try:
         with unpacked(wheel) as manifest:
             # In the workload, such a variant would pass for one that the project left out.
-            selection = Selection(manifest, gpu, driver.driver_version(), replayed)
+            version = DRIVER_VERSION if gpu.is_simulated else driver.driver_version()
+            selection = Selection(manifest, gpu, version, setting.level == "replayed")
             reasons = {each.label: selection.why_not(each) for each in manifest.variants()}
             reasons |= {each.label: selection.why_recalled(each) for each in manifest.libraries() if not each.left_out}
             for label, reason in reasons.items():
                 if reason:
                     return CellVerdict([RunFinding("failed", f"{label} cannot run on {gpu}: {reason}.")], {}, [])
-            return verify_cell(workload, manifest, replayed=replayed, seconds=seconds)
+            return verify(workload, manifest, setting)
     except DamagedWheelError as error:
         return CellVerdict([RunFinding("failed", str(error))], {}, [])
 
@@ -166,7 +160,8 @@ def _describe(title: str, arch: Arch, verdict: CellVerdict) -> Iterator[str]:
     notes = [f"{each.result}: {each.detail}" for each in verdict.findings if each.result == "left out"]
     for each in verdict.findings:
         if each.result in ("skipped", "close") and each.detail:
-            notes.append(f"{'skipped' if each.result == 'skipped' else 'note'}: {each.kernel}: {each.detail}.")
+            subject = f"{each.kernel}: " if each.kernel else ""
+            notes.append(f"{'skipped' if each.result == 'skipped' else 'note'}: {subject}{each.detail}.")
         if each.compared and each.reference != arch.name:
             notes.append(
                 f"note: {each.kernel}: plain Triton cannot compile it for {arch}, so the reference is its code "
@@ -177,4 +172,4 @@ def _describe(title: str, arch: Arch, verdict: CellVerdict) -> Iterator[str]:
     for each in verdict.findings:
         if each.is_failure:
             notes.append(f"{each.result}: {f'{each.variant}: ' if each.variant else ''}{each.detail}")
-    yield from (f"  {note}" for note in dict.fromkeys(notes))
+    yield from (f"  {note}".replace("\n", "\n  ") for note in dict.fromkeys(notes))

@@ -12,7 +12,7 @@ from strata_build.release.wheel_files import WheelFile
 from strata_build.store.files import write_atomically
 
 # Of several runs of one wheel the last in this order stands, so no pass hides a failure.
-LEVELS = ("untested", "inspected", "interpreted", "replayed", "native", "failed")
+LEVELS = ("untested", "inspected", "interpreted", "simulated", "replayed", "native", "failed")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from strata_kernels.errors import DriverError
 from strata_kernels.format.entries import OPTIONS, options_in
 from strata_kernels.format.recording import InductorNote, Launch, Line, RecordingWriter
 from strata_kernels.format.signature import Arguments, NotAValueError, reference_to, triton_kind
@@ -47,6 +48,7 @@ _NOT_RUN = (
     "The extension {} was neither compiled nor run. Each of its functions gave an uninitialised tensor like its first "
     "one, and raised nothing."
 )
+_NOT_COMPUTED = "The simulator did not run {}, so its outputs are not computed: {}"
 
 
 def install(
@@ -70,6 +72,9 @@ def install(
     inductor.take_graphs(patches, recorder.card if on_gpu else None)
     if on_gpu:
         take_compiles(patches, _compile_live)
+    elif interprets:
+        _start_simulator(recorder)
+        take_compiles(patches, _compile_for_simulator)
     recorder.install()
     for loader in MODULES:
         take_calls(patches, loader, functools.partial(_record_extension, recorder, Path(project)))
@@ -89,6 +94,28 @@ def _compile_live(source: Any, target: Any, options: Arguments) -> Any:
     from strata_kernels.live.direct import compile_source
 
     return compile_source(_live(), source, target, options)
+
+
+def _start_simulator(recorder: "_Recorder") -> None:
+    """Only results are wanted, so a card that it does not cover is stood in for by the nearest older one."""
+    from strata_build.simulator.card import start_driver
+    from strata_build.simulator.gpu import SIMULATED_ARCHS
+    from strata_build.simulator.options import Options
+
+    card = recorder.card
+    arch = max(each for each in SIMULATED_ARCHS if each.number <= card.number)
+    stand_in = card if arch.number == card.number else Device.typical(arch, card.sm_count)
+    simulator = start_driver(stand_in, Options(checks=False))
+    simulator.on_event = lambda event: recorder.note(WARNINGS, _NOT_COMPUTED.format("a launch", _first_line(event)))
+
+
+def _compile_for_simulator(source: Any, target: Any, options: Arguments) -> Any:
+    """Options that follow from the recorded card's arch are left to follow from the simulated one's."""
+    return _compile_live(source, None, {name: options[name] for name in options.keys() & OPTIONS.keys()})
+
+
+def _first_line(problem: object) -> str:
+    return str(problem).strip().partition("\n")[0][:300]
 
 
 def _record_extension(recorder: "_Recorder", project: Path, request: LoadRequest) -> Any:
@@ -187,17 +214,14 @@ class _Recorder(Interceptor):
         return StandInHandle(kernel, OPTIONS | options_in(given), functools.partial(self.interpret, kernel), on_guess)
 
     def interpret(self, kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: Arguments) -> None:
-        if self._interprets:
-            from strata_kernels.interop.fake_gpu.interpreting import interpret
-
-            try:
-                interpret(kernel, grid, args, kwargs)
-            except Exception as error:
-                cause = str(error).strip().partition("\n")[0][:200]
-                self.note(
-                    WARNINGS,
-                    f"Triton's interpreter cannot run {reference_to(kernel)}, so its outputs are not computed: {cause}",
-                )
+        if not self._interprets:
+            return
+        try:
+            self.triton_launch(kernel, *args, grid=grid, warmup=False, **kwargs)
+        except DriverError:
+            pass  # the simulator has said why
+        except Exception as error:
+            self.note(WARNINGS, _NOT_COMPUTED.format(reference_to(kernel), _first_line(error)))
 
 
 class _CompiledRecorder(InductorHooks):

@@ -10,6 +10,7 @@ from pathlib import Path
 from strata_build.execution.interrupts import Interrupts
 from strata_build.project import Project
 from strata_build.project.recordings import Recording, read_recording
+from strata_build.simulator import compiling
 from strata_build.workloads import recorder
 from strata_build.workloads.running import Workload, run_workload
 from strata_kernels.format.recording import Launch
@@ -53,7 +54,9 @@ def record_run(
         env = {"TRITON_INTERPRET": "0", "STRATA_RECORDING": "gpu" if on_gpu else "no-gpu"}
         # An entry of the machine's own cache might hold a choice that was benchmarked, or that an older release made.
         env |= {"TORCHINDUCTOR_CACHE_DIR": str(work / "inductor")}
-        if not on_gpu and not interprets:
+        if not on_gpu and interprets:
+            compiling.prepare()
+        elif not on_gpu:
             env["PYTEST_PLUGINS"] = ",".join(filter(None, [os.environ.get("PYTEST_PLUGINS"), _WITHOUT_RESULTS]))
         if not on_gpu and native_archs():  # only then, since some engines read the variable themselves
             env["CUDA_VISIBLE_DEVICES"] = ""

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 from strata_build.errors import InputError
 from strata_build.execution.lending import lend_packages
@@ -67,8 +68,15 @@ class Workload:
             raise InputError(f"{program} is not a program that can be run. {hint}")
 
 
-def run_workload(workload: Workload, work: Path, hook: str, arguments: Arguments, env: Mapping[str, str] = {}) -> int:
-    """Each process calls `install(**arguments)` of the module `hook`. The workload's output goes to our stderr."""
+def run_workload(
+    workload: Workload,
+    work: Path,
+    hook: str,
+    arguments: Arguments,
+    env: Mapping[str, str] = {},
+    out: TextIO | None = None,
+) -> int:
+    """Each process calls `install(**arguments)` of the module `hook`. Its output goes to `out`, or to our stderr."""
     lent = lend_packages(work)
     (lent / "sitecustomize.py").write_text(_SITE, encoding="utf-8")
     (lent / "hook.json").write_text(json.dumps([hook, arguments]), encoding="utf-8")
@@ -80,4 +88,4 @@ def run_workload(workload: Workload, work: Path, hook: str, arguments: Arguments
     paths = [lent, *workload.import_paths, os.environ.get("PYTHONPATH")]
     own = {"PYTHONPATH": os.pathsep.join(map(str, filter(None, paths))), on_import.SWITCH: "0"}
     whole = {**inherited, **env, **own}
-    return subprocess.run(workload.command, cwd=workload.folder, env=whole, stdout=sys.__stderr__).returncode
+    return subprocess.run(workload.command, cwd=workload.folder, env=whole, stdout=out or sys.__stderr__).returncode

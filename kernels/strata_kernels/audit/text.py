@@ -7,4 +7,5 @@ def printable(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    plural = "es" if noun.endswith("ch") and not noun.endswith("arch") else "s"
+    return f"{count} {noun}{'' if count == 1 else plural}"

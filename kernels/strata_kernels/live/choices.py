@@ -87,7 +87,10 @@ def _is_timed(live: Live, tuning: Tuning) -> bool:
     setting = os.environ.get("STRATA_KERNELS_TUNE", "").strip()
     if setting not in ("", "0", "1"):
         raise StrataError(f"STRATA_KERNELS_TUNE is {setting!r}. Give 0 or 1, or unset it.")
-    is_own_hardware = live.arch_on(tuning.device).number == driver.device(tuning.device).number
+    gpu = driver.device(tuning.device)
+    is_own_hardware = live.arch_on(tuning.device).number == gpu.number
+    if gpu.is_simulated:  # its times say nothing of the card's
+        return False
     if not (setting == "1" if setting else is_own_hardware) or not is_benchmarked(tuning.configs):
         return False
     if driver.torch_device() is None:

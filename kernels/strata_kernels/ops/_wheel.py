@@ -13,7 +13,7 @@ from strata_kernels.runtime.discovery import SHIPPED
 
 Config = Mapping[str, Any]
 
-# The device type that kernels run on. The kernel tests change it to run their source on the CPU.
+# The device type that kernels run on. The kernel tests change it to interpret their source on the CPU.
 DEVICE_TYPE = "cuda"
 TYPE_NAMES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 

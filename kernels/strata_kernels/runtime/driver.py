@@ -16,6 +16,8 @@ _CAPABILITY_MAJOR = 75
 _CAPABILITY_MINOR = 76
 _SHARED_OPT_IN = 97
 
+simulators: list[object] = []  # one that has taken the driver's place in this process
+
 
 class Device(NamedTuple):
     ordinal: int  # in CUDA's order, which is not always nvidia-smi's
@@ -23,6 +25,7 @@ class Device(NamedTuple):
     number: int  # 75 for sm75
     sm_count: int
     reported_shared: int
+    is_simulated: bool = False
 
     @classmethod
     def typical(cls, arch: Arch, sm_count: int | None = None) -> Device:
@@ -62,7 +65,7 @@ def device(ordinal: int) -> Device:
         _launcher.device_attribute(ordinal, attribute)
         for attribute in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR, _SM_COUNT, _SHARED_OPT_IN)
     )
-    return Device(ordinal, _launcher.device_name(ordinal), major * 10 + minor, sm_count, shared)
+    return Device(ordinal, _launcher.device_name(ordinal), major * 10 + minor, sm_count, shared, bool(simulators))
 
 
 def devices() -> tuple[Device, ...]:

@@ -28,7 +28,14 @@ class Selection(NamedTuple):
         return not self.replayed and self.cell.arch.number != self.device.number
 
     @property
+    def runs_ptx(self) -> bool:
+        """The driver is given a variant's PTX, and not its machine code."""
+        return self.replayed or self.device.is_simulated
+
+    @property
     def level(self) -> str:
+        if self.device.is_simulated:
+            return "simulated"
         return "replayed" if self.replayed else "fallback" if self.fallback else "native"
 
     def options_of(self, variant: Variant) -> LaunchOptions:
@@ -37,6 +44,8 @@ class Selection(NamedTuple):
 
     def why_not(self, image: Variant | Library) -> str | None:
         """Why this image of the cell cannot run on the real device, or None if it can."""
+        if self.device.is_simulated and isinstance(image, Library):
+            return "its host code starts its kernels through cudart, which cannot use the simulator"
         if reason := Target.parse(image.target).why_not(self.device.number, ptx=self.replayed):
             return reason
         floor = Version.parse(image.ptx_driver_floor if self.replayed else image.driver_floor)

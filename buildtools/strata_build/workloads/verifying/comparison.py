@@ -9,6 +9,7 @@ from strata_build.workloads.verifying.nudging import respond
 from strata_build.workloads.verifying.tolerance import Tolerance
 from strata_build.workloads.verifying.views import Place, equal, views_of
 from strata_kernels.format.signature import Arguments
+from strata_kernels.interop.triton.plain_kernel import NoReferenceError
 
 _SPREAD_FACTOR = 4  # two runs show a typical gap, and not the largest
 _WIDEST_SPREAD = 2.0**-4  # with more, a wrong sum would pass too
@@ -22,13 +23,39 @@ class Comparison(NamedTuple):
 
 
 def compare_runs(
-    values: Arguments, from_wheel: Callable[[], None], plain: Callable[[], None], tolerance: Tolerance
+    values: Arguments,
+    from_wheel: Callable[[], None],
+    plain: Callable[[], None],
+    tolerance: Tolerance,
+    *,
+    is_simulated: bool = False,
 ) -> Comparison:
-    """Each run returns when its work is done. The memory is left as plain Triton wrote it, so no fault spreads."""
+    """Each run returns when its work is done. The memory is left as plain Triton wrote it, so no fault spreads.
+
+    If a run raises NoReferenceError, the memory is left as it was.
+    """
     memory = SavedMemory(values.values())
-    _, outputs = _against_plain(values, memory, plain, plain)
-    own = [measure(output, tolerance._replace(own_scales=False)) for _, output in outputs]
-    memory.restore()
+    try:
+        return _compare(values, memory, from_wheel, plain, tolerance, is_simulated=is_simulated)
+    except NoReferenceError:
+        memory.restore()
+        raise
+
+
+def _compare(
+    values: Arguments,
+    memory: SavedMemory,
+    from_wheel: Callable[[], None],
+    plain: Callable[[], None],
+    tolerance: Tolerance,
+    *,
+    is_simulated: bool,
+) -> Comparison:
+    own = []
+    if tolerance.unordered or not is_simulated:  # where runs are dear, and a race is reported as one
+        _, outputs = _against_plain(values, memory, plain, plain)
+        own = [measure(output, tolerance._replace(own_scales=False)) for _, output in outputs]
+        memory.restore()
     # Two runs that put their values in other places say nothing of how sums vary.
     sums_vary = tolerance.unordered and not tolerance.permutes
     spread = {gap.name: min(_SPREAD_FACTOR * gap.fraction, _WIDEST_SPREAD) for gap in own if sums_vary}

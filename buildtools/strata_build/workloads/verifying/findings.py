@@ -37,11 +37,9 @@ class CellVerdict:
 
     @classmethod
     def of(
-        cls, held: set[str], findings: Sequence[RunFinding], uncompared: dict[str, int], *, replayed: bool
+        cls, held: set[str], findings: Sequence[RunFinding], uncompared: dict[str, int], level: str
     ) -> "CellVerdict":
-        levels = {
-            each.kernel: "replayed" if replayed else "native" for each in findings if each.kernel and each.compared
-        }
+        levels = {each.kernel: level for each in findings if each.kernel and each.compared}
         levels |= {each.kernel: "failed" for each in findings if each.kernel and each.is_failure}
         return cls(list(findings), dict(sorted(levels.items())), sorted(held - levels.keys()), uncompared)
 

@@ -1,7 +1,6 @@
 """The verifier, inside each process of a workload. It stands between each launch and its image."""
 
 import functools
-import re
 import sys
 import threading
 from collections.abc import Callable
@@ -12,32 +11,36 @@ from typing import TYPE_CHECKING, Any
 import strata_kernels
 from strata_build.workloads.hooks import append_row, cache_of
 from strata_build.workloads.memory import tensor_of
+from strata_build.workloads.references import Reference
 from strata_build.workloads.verifying.budget import Budget, Tally
 from strata_build.workloads.verifying.findings import RunFinding
 from strata_build.workloads.verifying.tolerance import tolerance_for
 from strata_kernels import Cache, StrataError, UnsupportedError
 from strata_kernels.format.entries import Variant
 from strata_kernels.format.signature import Arguments, leaves
-from strata_kernels.interop.triton.front_end import TYPED_BY_CALLER
-from strata_kernels.interop.triton.launches import unwrap
-from strata_kernels.interop.triton.plain_kernel import NoReferenceError, PlainKernel
-from strata_kernels.interop.triton.settings import default_options
-from strata_kernels.interop.triton.values import decode_constant, resolve
+from strata_kernels.interop.triton.plain_kernel import NoReferenceError
 from strata_kernels.live import images
 from strata_kernels.runtime.discovery import Installed, installed_projects
+from strata_kernels.runtime.driver import Device
 from strata_kernels.runtime.kinds import kind_named
 from strata_kernels.runtime.launchers import Launcher, as_function
 from strata_kernels.runtime.selection import Selection
-from strata_matrix import ARCHS
 from strata_matrix.faults import FAULTS
 
 if TYPE_CHECKING:
     from strata_build.workloads.verifying.comparison import Comparison
+    from strata_build.workloads.verifying.simulated import SimulatedRuns
 
 
-def install(cell_folder: str | None, findings: str, seconds: float) -> None:
+def install(
+    cell_folder: str | None, findings: str, seconds: float, simulated: list[Any] | None = None, launch_limit: float = 0
+) -> None:
     """With no cell, it is live compiles that are verified."""
     verifier = Verifier(findings, seconds)
+    if simulated:
+        from strata_build.workloads.verifying.simulated import SimulatedRuns
+
+        verifier.simulator = SimulatedRuns(Device(*simulated), launch_limit, verifier.note)
     if cell_folder is None:
         for project in installed_projects():
             strata_kernels.provide(Cache(project, installed=Installed(project, (), {}, None)))
@@ -59,6 +62,7 @@ class Verifier:
         self._noted: set[RunFinding] = set()
         self.budget = Budget(seconds)
         self.uncompared = Tally(Path(file).parent)
+        self.simulator: SimulatedRuns | None = None
 
     def served(self, selection: Selection, variant: Variant, launcher: Launcher, function: Any) -> Launcher:
         return _CheckedLaunch(self, selection, variant, launcher, function)
@@ -83,7 +87,7 @@ class _CheckedLaunch:
         self._verifier = verifier
         self._selection = selection
         self._variant = variant
-        self._function = function
+        self._reference = Reference(selection, variant, function)
         self._from_wheel = as_function(launcher, variant)
         self._about = RunFinding(
             "skipped", kernel=variant.kernel, variant=variant.label, products=_products(selection, variant)
@@ -118,8 +122,8 @@ class _CheckedLaunch:
         from strata_build.workloads.verifying.comparison import compare_runs
 
         try:
-            plain = self._plain
-            values = self._plain_values(bound)
+            plain = self._reference.plain
+            values = self._reference.values(bound)
             reference = plain.compile(values)
         except NoReferenceError as error:
             self._verifier.note(replace(self._about, detail=error.cause))
@@ -130,14 +134,24 @@ class _CheckedLaunch:
             )
             return False
         about = replace(self._about, reference=f"sm{reference.arch}")
-        loaded = self._selection.manifest.image_of(self._variant, replayed=self._selection.replayed)[0]
-        tolerance = tolerance_for(self._variant, self._ptx, reference, replayed=loaded == self._variant.ptx)
-        from_wheel = functools.partial(self._finish, "the wheel's image", lambda: self._from_wheel(grid, bound))
-        through_triton = functools.partial(self._finish, "plain Triton's code", lambda: plain.launch(grid, values))
+        loaded = self._selection.manifest.image_of(self._variant, replayed=self._selection.runs_ptx)[0]
+        ptx = self._reference.own_ptx
+        tolerance = tolerance_for(self._variant, ptx, reference, replayed=loaded == self._variant.ptx)
+        ours: Callable[[], None] = functools.partial(self._from_wheel, grid, bound)
+        theirs: Callable[[], None] = functools.partial(plain.launch, grid, values)
+        if simulator := self._verifier.simulator:
+            ours = functools.partial(simulator.run_image, ours, self._reference, grid, bound)
+            theirs = functools.partial(simulator.run_reference, theirs)
+        from_wheel = functools.partial(self._finish, "the wheel's image", ours)
+        through_triton = functools.partial(self._finish, "plain Triton's code", theirs)
         self._synchronize()  # other streams may still be writing
-        with self._verifier.budget.spending():
-            comparison = compare_runs(bound, from_wheel, through_triton, tolerance)
-            self._synchronize()
+        try:
+            with self._verifier.budget.spending():
+                comparison = compare_runs(bound, from_wheel, through_triton, tolerance, is_simulated=bool(simulator))
+                self._synchronize()
+        except NoReferenceError as error:
+            self._verifier.note(replace(self._about, detail=error.cause))
+            return False
         finding = _judge(about, comparison, expects_repeats=not tolerance.unordered)
         self._verifier.note(_with_avoided_faults(finding, self._variant))
         return True
@@ -148,52 +162,15 @@ class _CheckedLaunch:
         try:
             launch()
             self._synchronize()
+        except NoReferenceError:
+            raise
         except Exception as error:
-            cause = str(error).partition("\n")[0]
+            cause = str(error) if self._verifier.simulator else str(error).partition("\n")[0]
             self._verifier.note(replace(self._about, result="failed", detail=f"{whose} did not run: {cause}"))
             raise
 
     def _synchronize(self) -> None:
         sys.modules["torch"].cuda.synchronize(self._selection.device.ordinal)
-
-    @functools.cached_property
-    def _ptx(self) -> str:
-        return self._selection.manifest.read(self._variant.ptx, self._variant.ptx_sha256).decode()
-
-    @functools.cached_property
-    def _plain(self) -> PlainKernel:
-        version = int("".join(re.findall(r"\.version (\d+)\.(\d)", self._ptx)[0]))
-        by_name = self._function is None
-        function = self._import_function() if by_name else self._function
-        declared = self._variant.signature if by_name or hasattr(function, TYPED_BY_CALLER) else {}
-        arch = self._selection.cell.arch
-        # Below sm89, plain Triton rounds e5m2 in its own way, and a wheel rounds as sm89 does.
-        if any(lowering.name == "fp8" for lowering in self._variant.lowerings):
-            first = next(each for each in ARCHS if "fp8" in each.features)
-            if first.number <= self._selection.device.number:
-                arch = first
-                version = first.ptx.major * 10 + first.ptx.minor
-        return PlainKernel(function, arch, self._selection.device, version, declared)
-
-    def _import_function(self) -> Any:
-        entry = self._selection.manifest.kernel(self._variant.kernel)
-        assert entry
-        try:
-            return unwrap(resolve(entry.function))
-        except (ImportError, AttributeError) as error:
-            raise NoReferenceError(
-                f"its source, {entry.function}, cannot be imported ({error}). Use --project, or set PYTHONPATH"
-            ) from None
-
-    def _plain_values(self, bound: Arguments) -> dict[str, Any]:
-        """A launch by name leaves its config to the wheel. Any other is passed on as the program made it."""
-        if self._function is not None:
-            # A launch through a handle names no options.
-            options = self._variant.options._asdict().items() - default_options().items()
-            return {name: value for name, value in options if name not in self._function.arg_names} | bound
-        built = self._variant.constants | self._variant.config
-        values = {name: bound[name] for name in self._variant.signature}
-        return {name: decode_constant(value) for name, value in built.items()} | values
 
 
 def _products(selection: Selection, variant: Variant) -> str | None:

@@ -43,7 +43,7 @@ def _always(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
-def patch_cuda_module(torch: Any, card: Device, patches: Patches) -> None:
+def patch_cuda_module(torch: Any, card: Device, patches: Patches, *, has_results: bool) -> None:
     cuda = torch.cuda
     figures = torch_properties(card)
     figures |= {"uuid": nvml.UUID, "is_integrated": 0, "is_multi_gpu_board": 0, "gcnArchName": card.name}
@@ -76,6 +76,8 @@ def patch_cuda_module(torch: Any, card: Device, patches: Patches) -> None:
     for name in ("current_stream", "default_stream"):
         patches.set(cuda, name, _always(stream))
     _patch_graphs(cuda, patches)
+    if has_results:
+        cuda.CUDAGraph.replay = _refuse_replay
     for name in ("range_push", "range_pop", "mark"):
         patches.set(cuda.nvtx, name, _always(None))
     patches.set(torch._C, "_cuda_getCurrentRawStream", _always(0))
@@ -94,6 +96,10 @@ def _explaining_failure(function: Callable[..., Any], *args: Any, **kwargs: Any)
         return function(*args, **kwargs)
     except (RuntimeError, AttributeError, AssertionError) as error:  # the last two, where torch has no CUDA in it
         raise NeedsGpuError.of(f"torch.cuda.{function.__name__}", error) from error
+
+
+def _refuse_replay(graph: Any) -> None:
+    raise NeedsGpuError.of("Replaying a CUDA graph")
 
 
 def _patch_graphs(cuda: Any, patches: Patches) -> None:

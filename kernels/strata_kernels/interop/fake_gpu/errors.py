@@ -1,11 +1,13 @@
 """What a program is told when it needs more of a GPU than the fake one has."""
 
+import os
 import re
 import sys
 import traceback
 from typing import Any
 
 from strata_kernels.errors import StrataError
+from strata_kernels.runtime import driver
 
 _ABOUT_THE_DRIVER = re.compile(
     r"CUDA error|recognized: cuda|CUDA (driver|enabled|backend)|NVIDIA driver|[Nn]o (CUDA )?GPUs|libcuda|nvidia-smi"
@@ -13,11 +15,13 @@ _ABOUT_THE_DRIVER = re.compile(
 
 
 class NeedsGpuError(StrataError):
-    """A workload that is recorded with no GPU made a call that has no stand-in."""
+    """A workload that is recorded or simulated with no GPU made a call that has no stand-in."""
 
     @classmethod
     def of(cls, call: str, cause: object = "") -> "NeedsGpuError":
         detail = f" ({str(cause).strip().splitlines()[0][:160]})" if cause else ""
+        if driver.simulators and "STRATA_RECORDING" not in os.environ:
+            return cls(f"{call} needs a real GPU{detail}, and this one is simulated. Run the workload without it.")
         return cls(
             f"{call} needs a real GPU{detail}, and this workload is being recorded with none. Record it on a machine "
             "with a GPU, or skip that call when the variable STRATA_RECORDING is no-gpu."

@@ -27,19 +27,12 @@ _CLAIMS = {
     _Tensor.get_device: 0,
 }
 _MOVES = (_Tensor.to, _Tensor.type_as, _Tensor.cuda, _Tensor.cpu)
+_SHARING = (torch.as_tensor, torch.asarray)  # on the CPU, their result is an array's own memory
 
 
 def is_meant_for_gpu(tensor: Any) -> bool | None:
     """None if it was made out of our sight, as autograd's gradients are. Such a tensor passes for a GPU's."""
     return getattr(_memory_of(tensor), MARK, None) if tensor.is_cpu else False
-
-
-def _claims_gpu(tensor: Any) -> bool:
-    """Even one that the program left on the CPU does, since a workload may count on that.
-
-    An empty one doesn't: libraries make one to ask for the default device.
-    """
-    return bool(tensor.is_cpu and (tensor.is_nested or tensor.numel() or is_meant_for_gpu(tensor) is not False))
 
 
 def mark(value: Any, on_gpu: bool) -> Any:
@@ -71,8 +64,9 @@ def on_cpu(device: Any) -> Any:
 
 
 class CpuAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self) -> None:
+    def __init__(self, *, has_results: bool) -> None:
         super().__init__()
+        self._has_results = has_results
         self._suspension = ThreadFlag()
 
     @property
@@ -107,7 +101,7 @@ class CpuAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
         if function in _CLAIMS:
-            return _CLAIMS[function] if _claims_gpu(args[0]) else function(*args)
+            return _CLAIMS[function] if self._claims_gpu(args[0]) else function(*args)
         if function is _Tensor.is_pinned:
             return is_meant_for_gpu(args[0]) is False
         if function is _Tensor.pin_memory or function is _Tensor.record_stream:
@@ -127,13 +121,26 @@ class CpuAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             args = (args[0], on_cpu(args[1]), *args[2:])
         if wanted:
             kwargs |= {"device": _CPU} if "device" in kwargs or function in _device_constructors() else {}
-        result = _call(function, args, kwargs) if on_gpu else function(*args, **kwargs)
+        result = _call(function, args, kwargs, self._has_results) if on_gpu else function(*args, **kwargs)
+        if self._has_results and wanted and function in _SHARING and not inputs:
+            result = result.clone()
         if wanted is not None and inputs and result is inputs[0]:
             with torch._C.DisableTorchFunction():
-                has_moved = result.is_cpu and is_meant_for_gpu(result) not in (None, wanted)
+                place = is_meant_for_gpu(result)
+                if place is None:  # it passes for a GPU's. A recording leaves it where it is
+                    place = True if self._has_results else wanted
+                has_moved = result.is_cpu and place != wanted
             result = result.clone() if has_moved else result
         with torch._C.DisableTorchFunction():
             return mark(result, on_gpu) if inputs or wanted is not None else result
+
+    def _claims_gpu(self, tensor: Any) -> bool:
+        """In a recording, even one that the program left on the CPU does, since a workload may count on that.
+
+        An empty one doesn't: libraries make one to ask for the default device.
+        """
+        is_lenient = not self._has_results and (tensor.is_nested or tensor.numel())
+        return bool(tensor.is_cpu and (is_lenient or is_meant_for_gpu(tensor) is not False))
 
 
 def _set_modes(modes: list[Any]) -> None:
@@ -159,8 +166,8 @@ def _wanted_place(function: Any, args: Any, kwargs: Arguments) -> bool | None:
     return None if args and isinstance(args[0], _Tensor) else False
 
 
-def _call(function: Any, args: Any, kwargs: Arguments) -> Any:
-    """An op that has only compiled CUDA code gives zeros of the right shapes, as a kernel that isn't run does."""
+def _call(function: Any, args: Any, kwargs: Arguments, has_results: bool) -> Any:
+    """Without results, an op that has only compiled CUDA code gives zeros, as a kernel that isn't run does."""
     try:
         if function is torch.nn.functional.scaled_dot_product_attention:  # the program may allow only a GPU's kernels
             with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
@@ -169,6 +176,8 @@ def _call(function: Any, args: Any, kwargs: Arguments) -> Any:
     except NotImplementedError as error:
         if "'CPU' backend" not in str(error):
             raise
+        if has_results:
+            raise NeedsGpuError.of(str(error).split("'")[1], "it has no CPU kernel") from error
         try:
             args, kwargs = tree_map_only(_Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
             shapes = function(*args, **kwargs)
@@ -184,8 +193,10 @@ def zeros(shape: Any, strides: Any, dtype: Any) -> Any:
         return mark(tensor, True)
 
 
-def keep_on_cpu(patches: Patches) -> CpuAsCuda:
-    mode = CpuAsCuda()
+def keep_on_cpu(patches: Patches, *, has_results: bool) -> CpuAsCuda:
+    mode = CpuAsCuda(has_results=has_results)
+    for name in ("from_numpy", "frombuffer") if has_results else ():  # no mode sees these
+        patches.wrap(torch, name, _made_on_cpu)
     mode.__enter__()
     patches.on_undo(
         lambda: _set_modes([m for m in torch.overrides._get_current_function_mode_stack() if m is not mode])
@@ -194,6 +205,11 @@ def keep_on_cpu(patches: Patches) -> CpuAsCuda:
         patches.set(owner, name, mode.around(getattr(owner, name)))
     _mirror_autocast(mode, patches)
     return mode
+
+
+def _made_on_cpu(original: Any, *args: Any, **kwargs: Any) -> Any:
+    with torch._C.DisableTorchFunction():
+        return mark(original(*args, **kwargs), False)
 
 
 def _mirror_autocast(mode: CpuAsCuda, patches: Patches) -> None:

@@ -36,12 +36,13 @@ def reference_archs(wanted: Arch, gpu: Device) -> list[int]:
     The nearer an arch is, the more of the wheel's arithmetic it shares, such as exact fp32 products.
     """
     found = {wanted.features: wanted.number}
-    for arch in ARCHS:
-        if wanted.number < arch.number < gpu.number and not Target.parse(arch.triton_target).why_not(
-            gpu.number, ptx=True
-        ):
+    for arch in (each for each in ARCHS if each.number > wanted.number):
+        target = Target.parse(arch.triton_target)
+        # The simulator runs the PTX of every arch whose code is portable.
+        is_replayed = arch.number < gpu.number and not target.why_not(gpu.number, ptx=True)
+        if is_replayed or (gpu.is_simulated and not target.suffix):
             found.setdefault(arch.features, arch.number)
-    return list(dict.fromkeys([*found.values(), gpu.number]))
+    return list(found.values()) if gpu.is_simulated else list(dict.fromkeys([*found.values(), gpu.number]))
 
 
 class PlainKernel:
@@ -125,7 +126,7 @@ class PlainKernel:
         # The others follow from the arch.
         given = {name: value for name, value in options.items() if name in self._options}
         for number in self._archs:
-            replayed = number != self._gpu.number
+            replayed = number != self._archs[-1]  # the last is the GPU's own, and its errors are raised
             # The driver has shown that it takes the wheel's PTX version, and Triton's own may be too new for it.
             version = {"ptx_version": self._ptx_version} if replayed and number == self._archs[0] else {}
             arguments = source, type(target)("cuda", number, target.warp_size), given | version

@@ -1,0 +1,1 @@
+"""What each PTX instruction does, as C++ for a whole warp. `table.py` says how to add one."""

@@ -1,0 +1,1 @@
+"""Reads PTX, and makes one straight list of steps of each kernel."""

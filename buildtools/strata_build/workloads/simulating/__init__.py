@@ -1,0 +1,1 @@
+"""Runs a workload on a simulated card, and gathers what the simulator found."""

@@ -1,0 +1,51 @@
+"""Runs a workload on one simulated card."""
+
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from strata_build.project import Project
+from strata_build.simulator import compiling
+from strata_build.simulator.options import Options
+from strata_build.workloads.running import Workload, run_workload
+from strata_build.workloads.simulating.journal import Findings, Journal
+from strata_kernels.format.manifest import Manifest
+from strata_kernels.runtime.driver import Device
+from strata_matrix import Arch
+
+
+@dataclass(frozen=True)
+class SimulatedRun:
+    status: int
+    findings: Findings
+
+    @property
+    def ok(self) -> bool:
+        found = self.findings
+        return bool(found.launches) and not (self.status or found.faults or found.skipped or found.refusals)
+
+
+def card_for(arch: Arch, project: Project | None) -> Device:
+    """The first of the project's own cards of that arch, since its recording may depend on their SM counts."""
+    own = next((card for card in (project.cards if project else ()) if card.number == arch.number), None)
+    card = Device(0, own.name, own.number, own.sm_count, arch.shared_limit) if own else Device.typical(arch)
+    return card._replace(is_simulated=True)
+
+
+def simulation_env(work: Path) -> dict[str, str]:
+    """It also compiles the simulator, so that the workload's processes do not each start to."""
+    compiling.prepare()
+    # What Inductor makes for the fake GPU must not be found by a later run on a real one.
+    return {"TRITON_INTERPRET": "0", "TORCHINDUCTOR_CACHE_DIR": str(work / "inductor")}
+
+
+def simulate(
+    workload: Workload, card: Device, options: Options, manifest: Manifest | None, *, keeps_stdout: bool
+) -> SimulatedRun:
+    with tempfile.TemporaryDirectory(prefix="strata-", ignore_cleanup_errors=True) as name:
+        work = Path(name)
+        arguments = {"folder": name, "card": card, "options": options, "cell_folder": manifest and manifest.folder}
+        out = sys.__stdout__ if keeps_stdout else sys.__stderr__
+        status = run_workload(workload, work, f"{__package__}.simulated", arguments, simulation_env(work), out)
+        return SimulatedRun(status, Journal(work).read())

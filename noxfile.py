@@ -121,6 +121,14 @@ def slow(session: nox.Session) -> None:
 
 
 @nox.session(reuse_venv=True)
+def simulator(session: nox.Session) -> None:
+    """Test every instruction's form and every arch on the simulator, and plant a fault in each lowering."""
+    prepare_suite(session)
+    session.run(*PYTEST, "tests/simulator", "tests/results", env=FROM_CHECKOUT | {"STRATA_TEST_THOROUGH": "1"})
+    script(session, "plant_faults", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
 def tritons(session: nox.Session) -> None:
     """Test lowerings and live compiles under each supported Triton, or others: nox -s tritons -- tests/activation"""
     prepare_suite(session)
@@ -148,7 +156,9 @@ def gpu(session: nox.Session) -> None:
     session.run(
         "python", "-c", "import torch; assert torch.cuda.get_device_capability() == (9, 0), 'needs an sm90 GPU'"
     )
-    session.run("pytest", "tests/gpu", "tests/audit/test_on_gpu.py", *session.posargs, env=FROM_CHECKOUT)
+    session.run(
+        "pytest", "tests/gpu", "tests/results", "tests/audit/test_on_gpu.py", *session.posargs, env=FROM_CHECKOUT
+    )
 
 
 @nox.session(reuse_venv=True)

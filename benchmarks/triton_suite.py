@@ -3,6 +3,7 @@
     python benchmarks/triton_suite.py TRITON/python/test/unit/language/test_core.py sm75:2000 plain-sm75:500
 
 A smaller sample is the start of a larger one. What fails is run again natively, and counts only if it passes there.
+A mode such as simulated-sm75 needs no GPU, and runs nothing again.
 torch tells the tests of the real GPU, so that they do not skip what an old card lacks.
 """
 
@@ -19,7 +20,7 @@ from pathlib import Path
 
 # Many tests compare values, and then look in the code for an instruction that only a newer card has.
 _READS_CODE = re.compile(r"asm\b|ptx|sass|ttgir|ttir|llir|pattern")
-_FAILURES = "refused", "wrong", "crashed"
+_FAILURES = "refused", "wrong", "crashed", "stopped by the simulator"
 _REFUSED = re.compile(r"TooLargeError|UncompilableError|OutOfResources|PTXASError|RuntimeError|CompilationError")
 
 
@@ -62,6 +63,8 @@ def run(tests: Path, counts: dict[str, int], jobs: int, top: Path, only: list[st
 def kind_of(row: dict) -> str:
     if row["outcome"] != "failed":
         return row["outcome"]
+    if "The simulator cannot run" in row["error"] or "the simulator found" in row["error"]:
+        return "stopped by the simulator"
     if row["error"].startswith(("AssertionError", "assert")) and _READS_CODE.search(row["line"]):
         return "instruction's name"
     return "refused" if _REFUSED.search(row["error"].partition(":")[0]) else "wrong"
@@ -81,7 +84,10 @@ def main() -> None:
         failed = sorted({row["test"] for rows in results.values() for row in rows if kind_of(row) in _FAILURES})
         (top / "failed.txt").write_text("\n".join(failed))
         again = {"native": len(failed)}
-        native = run(args.tests, again, args.jobs, top, [str(top / "failed.txt")])["native"] if failed else []
+        has_gpu = not any(mode.startswith("simulated-") for mode in counts)
+        native = (
+            run(args.tests, again, args.jobs, top, [str(top / "failed.txt")])["native"] if failed and has_gpu else []
+        )
     excused = {row["test"] for row in native if row["outcome"] != "passed"}
     for mode, rows in results.items():
         kinds = {row["test"]: "fails natively" if row["test"] in excused else kind_of(row) for row in rows}

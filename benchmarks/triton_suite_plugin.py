@@ -8,6 +8,7 @@ import os
 import random
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,7 +16,11 @@ import triton
 from plain_replay import replay_plain_triton
 
 import strata_kernels
+from strata_build.simulator.card import simulate_card
+from strata_kernels.interop.card_figures import torch_properties
 from strata_kernels.interop.triton.plain_kernel import compiles_in_a_child
+from strata_kernels.runtime.driver import Device
+from strata_matrix import arch_for, parse_archs
 
 SETTINGS = json.loads(os.environ["SUITE"])
 FOLDER = Path(SETTINGS["folder"])
@@ -30,6 +35,11 @@ def pytest_configure(config):
     if mode.startswith("plain-"):
         replay_plain_triton(mode.removeprefix("plain-"))
         _survive_aborts()
+    elif mode.startswith("simulated-"):
+        simulate_card(Device.typical(*parse_archs(mode.removeprefix("simulated-"))))
+        strata_kernels.activate()
+        figures = SimpleNamespace(**torch_properties(Device.typical(arch_for(90))))
+        real_properties = lambda device=None: figures  # noqa: E731
     elif mode != "native":
         os.environ["STRATA_KERNELS_AS"] = mode
         strata_kernels.activate()

@@ -1,4 +1,4 @@
-"""Records the workloads in examples/corpus, builds them, verifies them if there is a GPU, and writes the docs' table.
+"""Records the workloads in examples/corpus, builds them, verifies them, and writes the docs' table.
 
 Its projects stay in dist/corpus, so a run for some archs adds to the table of the runs before it.
 """
@@ -12,6 +12,7 @@ import zipfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from strata_build.simulator.gpu import SIMULATED_ARCHS
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.runtime.driver import native_archs
 from strata_matrix import BUILD_PLATFORM, Arch, Target, parse_archs
@@ -30,9 +31,9 @@ def strata_build(*arguments: object) -> bool:
 
 
 def runs_here(arch: Arch) -> bool:
-    return any(
-        gpu == arch.number or not Target.parse(arch.triton_target).why_not(gpu, ptx=True) for gpu in native_archs()[:1]
-    )
+    if not (gpus := native_archs()):
+        return arch in SIMULATED_ARCHS
+    return gpus[0] == arch.number or not Target.parse(arch.triton_target).why_not(gpus[0], ptx=True)
 
 
 def run_project(name: str, folder: Path, archs: list[Arch]) -> bool:

@@ -16,6 +16,7 @@ KIT = os.environ.get("STRATA_TEST_KIT")  # on another host than the build machin
 def pytest_configure(config):
     config.addinivalue_line("markers", "isolated: runs in a fork, since it loads a driver or patches Triton")
     config.addinivalue_line("markers", "slow: `nox -s tests` leaves it to `nox -s slow`")
+    config.addinivalue_line("markers", "usual(archs): those that `nox -s tests` simulates, in tests/results")
 
 
 @pytest.hookimpl(tryfirst=True)

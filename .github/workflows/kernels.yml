@@ -31,6 +31,10 @@ on:
       gpu-runner:
         description: The label of a runner that compares the wheels with plain Triton. By default, the variable GPU_RUNNER.
         type: string
+      simulate:
+        description: Whether an ordinary runner compares them on simulated cards, where no GPU runner does.
+        type: boolean
+        default: true
       pypi:
         description: Whether a tag also uploads the kernels' wheels to PyPI.
         type: boolean
@@ -60,6 +64,7 @@ jobs:
         working-directory: ${{ inputs.project }}
     outputs:
       archs: ${{ steps.plan.outputs.archs }}
+      simulated-archs: ${{ steps.plan.outputs.simulated-archs }}
       platforms: ${{ steps.plan.outputs.platforms }}
     steps:
       - &check-out
@@ -86,6 +91,7 @@ jobs:
           import json, sys
           project = json.load(open(sys.argv[1]))
           print("archs=" + json.dumps(list(dict.fromkeys(cell["arch"] for cell in project["cells"]))))
+          print("simulated-archs=" + json.dumps(project["simulated_archs"]))
           print("platforms=" + ",".join(sorted({each for cell in project["cells"] for each in cell["platforms"]})))
           print("is-recorded=" + json.dumps(project["is_recorded"]))
           EOF
@@ -153,12 +159,39 @@ jobs:
       - run: strata-build verify --arch all
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
-          name: strata-evidence
+          name: strata-evidence-gpu
+          path: ${{ inputs.project }}/dist/evidence
+
+  simulate:
+    name: compare on a simulated ${{ matrix.arch }}
+    needs: [plan, build]
+    if: >-
+      inputs.simulate && needs.plan.outputs.simulated-archs != '[]'
+      && ((inputs.gpu-runner || vars.GPU_RUNNER) == '' || github.event.pull_request.head.repo.fork)
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+    defaults: *in-project
+    strategy:
+      fail-fast: false
+      matrix:
+        arch: ${{ fromJSON(needs.plan.outputs.simulated-archs) }}
+    steps:
+      - *check-out
+      - *set-up-python
+      - *install
+      - *fetch-wheels
+      - run: strata-build verify --simulate --arch "$ARCH"
+        env:
+          ARCH: ${{ matrix.arch }}
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: strata-evidence-${{ matrix.arch }}
           path: ${{ inputs.project }}/dist/evidence
 
   check:
     name: check the release
-    needs: [plan, build, verify]
+    needs: [plan, build, verify, simulate]
     if: ${{ !failure() && !cancelled() }}
     runs-on: ubuntu-24.04
     permissions:
@@ -169,10 +202,11 @@ jobs:
       - *set-up-python
       - *install
       - *fetch-wheels
-      - if: needs.verify.result == 'success'
+      - if: needs.verify.result == 'success' || needs.simulate.result == 'success'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: strata-evidence
+          pattern: strata-evidence-*
+          merge-multiple: true
           path: ${{ inputs.project }}/dist/evidence
       - name: gather the kernels, the runtime and the library
         run: |

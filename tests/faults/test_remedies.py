@@ -1,4 +1,4 @@
-"""The build keeps known faults out. The machine code shows it, and tests/gpu shows the numbers themselves."""
+"""The build keeps known faults out. The machine code shows it, and tests/results shows the numbers themselves."""
 
 import re
 import shutil

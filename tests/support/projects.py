@@ -24,6 +24,7 @@ DECLARED = Path(__file__).with_name("declared")
 STAGING = Path(__file__).with_name("staging")
 FAULTY = Path(__file__).with_name("faulty")
 LIVE = Path(__file__).with_name("live")
+IS_THOROUGH = bool(os.environ.get("STRATA_TEST_THOROUGH"))  # where the simulator usually gets a sample
 HEADER = '[cache]\nname = "demo"\nversion = "1.0"\n'
 IMPORTS = "import triton\nimport triton.language as tl\n"
 # Under -S, this does for the folder in argv[1] what PEP 829 says: it calls what .start files name, and no .pth line.

@@ -120,8 +120,9 @@ def workflow(library, env, tmp_path):
     return WorkflowRun(library, tmp_path, env, {"STRATA_KERNELS_URL": runtime.as_uri()})
 
 
-def test_the_workflow_publishes_an_index_that_installs(workflow, library, env):
-    assert workflow.run("v2.3.1") == ["plan", "build", "build", "check", "publish-index"]
+def test_the_workflow_publishes_an_index_that_installs(workflow, library, env, capfd):
+    assert workflow.run("v2.3.1") == ["plan", "build", "build", "simulate", "check", "publish-index"]
+    assert "sm75-cu13, simulated as the Tesla T4: passed" in capfd.readouterr().out
     pip = [library.with_name("fresh") / "bin/python", "-m", "pip"]
     names = (
         "mylib",
@@ -144,7 +145,7 @@ def test_the_workflow_stops_at_a_recording_that_is_out_of_date(workflow, capfd):
 
 
 def test_the_workflow_refuses_pypi_before_it_publishes_anything(workflow, capfd):
-    workflow.inputs["pypi"] = True
+    workflow.inputs |= {"pypi": True, "simulate": False}
     with pytest.raises(subprocess.CalledProcessError):
         workflow.run("v2.3.1")
     assert "has not registered that name" in capfd.readouterr().err

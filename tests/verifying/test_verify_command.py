@@ -43,12 +43,8 @@ def copying(project):
     return project.write('archs = "sm61 sm75 sm90"\ncuda = 12\n' + COPY_TOML, kernels_py=COPY)
 
 
-def test_it_needs_a_workload_and_a_gpu(copying, machine):
-    machine.start()
+def test_it_needs_a_workload():
     assert "No workload given" in strata_build("verify").err
-    result = verify(copying)
-    assert result.status == 1
-    assert "Verifying needs a GPU" in result.err
 
 
 def test_what_this_gpu_cannot_run_is_refused(copying, machine):

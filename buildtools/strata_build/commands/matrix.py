@@ -12,15 +12,18 @@ def run(args: argparse.Namespace) -> int:
     platforms = read_platforms(args.platform)
     archs = read_archs(args.arch, platforms) if args.arch else ARCHS
     pairs = [Cell(arch, cuda) for arch in archs for cuda in CUDAS if args.cuda in (None, cuda.major)]
-    about = {}
+    about: dict[str, object] = {}
     if args.project:
         from strata_build.project import read_project
         from strata_build.project.recordings import read_recording
+        from strata_build.workloads.simulating.running import verifiable_archs
 
         project = read_project(args.project, platforms=platforms)
         pairs = [pair for pair in pairs if pair in project.cells]
         platforms = platforms or project.platforms
-        about = {"is_recorded": read_recording(project.recordings).has_kernels}
+        recording = read_recording(project.recordings)
+        simulated = [arch.name for arch in verifiable_archs(project, recording) if any(arch in pair for pair in pairs)]
+        about = {"is_recorded": recording.has_kernels, "simulated_archs": simulated}
     hosts = {
         pair: [str(each) for each in pair.platforms if each in (platforms or PLATFORMS.values())] for pair in pairs
     }

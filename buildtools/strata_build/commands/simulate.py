@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     results = []
     for arch, wheel in _choose(args, project):
         card = card_for(arch, project)
-        title = f"{wheel.cell if wheel else arch}, simulated as a {card.name}"
+        title = f"{wheel.cell if wheel else arch}, simulated as the {card.name}"
         print(f"Running {wheel.path if wheel else 'the installed wheels and live compiles'} ({title})", file=sys.stderr)
         with unpacked(wheel) if wheel else contextlib.nullcontext() as manifest:
             result = simulate(workload, card, options, manifest, keeps_stdout=not args.json)

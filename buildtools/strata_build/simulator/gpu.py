@@ -15,6 +15,7 @@ from strata_build.simulator.options import Options
 from strata_build.simulator.programs import Program, translate
 from strata_build.simulator.ptx.storage import ModuleMemory, Region
 from strata_build.simulator.ptx.syntax import parse
+from strata_kernels.audit.text import counted
 from strata_kernels.interop.card_figures import figures_of
 from strata_kernels.processes.limits import machine_capacity
 from strata_kernels.runtime.driver import Device
@@ -117,8 +118,8 @@ class Gpu:
     def _show(self, program: Program, done: float) -> None:
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            so_far = f"{self.totals.launches} launches in {self.totals.seconds:.0f} s so far"
-            print(f"Simulating {self.arch}: {so_far}; {program.name[:80]} is {done:.0%} done", file=sys.stderr)
+            now = f"; {program.name[:80]} is {done:.0%} done" if done < 1 else ""
+            print(f"Simulating {self.arch}: {counted(self.totals.launches, 'launch')} so far{now}", file=sys.stderr)
 
 
 def _check_sizes(program: Program, grid: tuple[int, ...], block: tuple[int, ...]) -> None:

@@ -15,6 +15,7 @@ from strata_build.simulator.ptx.registers import NARROW_BYTES, allocate
 from strata_build.simulator.ptx.steps import Constant, Step
 from strata_build.simulator.ptx.storage import ModuleMemory, Symbol
 from strata_build.simulator.ptx.syntax import Function, Module, Statement
+from strata_build.simulator.ptx.word_swaps import allow_overhang
 
 _OP = struct.Struct("QQ3qiIIBBBx")  # as `Op` in native/machine.h
 _MOST_OPS = 2**20
@@ -52,7 +53,7 @@ def translate(module: Module, memory: ModuleMemory, kernel: Function) -> Program
     if "cluster" in kernel.directives and math.prod(_sizes(kernel, "reqnctapercluster") or ()) > 1:
         raise UnknownPtxError("clusters of blocks")
     flat = flatten(module, memory, kernel)
-    blocks = ordered_blocks(flat.steps)
+    blocks = ordered_blocks(allow_overhang(flat.steps))
     registers = allocate(blocks, flat.is_wide)
     steps = [step for block in blocks for step in block.steps]
     if len(steps) >= _MOST_OPS:

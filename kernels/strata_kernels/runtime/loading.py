@@ -47,7 +47,7 @@ def check_devices(kernel: str, values: Arguments) -> None:
 
 
 def load_function(selection: Selection, variant: Variant) -> tuple[int, int]:
-    file, sha256 = selection.manifest.image_of(variant, replayed=selection.runs_ptx)
+    file, sha256 = selection.image_of(variant)
     opt_in = _opt_in(selection, variant)
     key = selection.device.ordinal, sha256, opt_in
     if key not in _functions:

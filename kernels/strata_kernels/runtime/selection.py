@@ -27,10 +27,11 @@ class Selection(NamedTuple):
         """Machine code built for another arch of the same major."""
         return not self.replayed and self.cell.arch.number != self.device.number
 
-    @property
-    def runs_ptx(self) -> bool:
-        """The driver is given a variant's PTX, and not its machine code."""
-        return self.replayed or self.device.is_simulated
+    def image_of(self, variant: Variant) -> tuple[str, str]:
+        """The file that the driver is given, and its hash."""
+        if self.device.is_simulated:
+            return variant.ptx, variant.ptx_sha256
+        return self.manifest.image_of(variant, replayed=self.replayed)
 
     @property
     def level(self) -> str:

@@ -43,6 +43,7 @@ def _set_up(m: Modifiers) -> Semantics:
     step = m.need("init", "inval", "expect_tx")
     _take_ordering(m)
     if step == "inval":
+        space_of(m)
         return Semantics("", [], [U64])
     statement = f"barrier.start({_source(1)});" if step == "init" else f"barrier.change(0, {_source(1)});"
     return Semantics(_on_barrier(m, 0, statement), [], [U64, U32])

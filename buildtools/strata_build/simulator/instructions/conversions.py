@@ -70,7 +70,10 @@ def _encoded(result: Type, source: Type, value: str, mode: str, *, saturates: bo
         return result.write(value)
     exact = value if source.is_float or source.bits < 64 else f"integer_to_odd({value})"
     code = f"narrow({exact}, {result.element.upper()}, {mode}, {int(saturates)})"
-    return f"({code} << 13)" if result.element == "tf32" else code
+    if result.element != "tf32":
+        return code
+    # As Hopper does, rounding away from zero only cuts a NaN's last digits off, which may leave an infinity.
+    return f"({value} != {value} ? x0 >> 13 << 13 : {code} << 13)" if mode == "rna" else f"({code} << 13)"
 
 
 @ROWS.of("cvt")

@@ -5,6 +5,7 @@ from strata_build.simulator.instructions.types import BITS, BYTES, FLOATS, INTEG
 
 ROWS = Rows()
 SHARED = ("shared", "shared::cta", "shared::cluster")  # a launch here has no clusters, so a block is its own
+OVERHANGING = "overhanging"  # no PTX has this modifier: see ptx/word_swaps.py
 SCOPES = ("cta", "cluster", "gpu", "sys")
 _SPACES = dict.fromkeys(SHARED, "SHARED") | {"global": "GLOBAL", "const": "GLOBAL", "local": "LOCAL", "": "GENERIC"}
 _SPACES |= {"param": "PARAMETERS", "param::entry": "PARAMETERS"}
@@ -58,10 +59,10 @@ def _access(m: Modifiers) -> Semantics:
     count = _vector_length(m)
     is_strong, before = _ordering(m)
     hints = take_hints(m)
-    how = f"<{space}, {kind.integer}, {kind.raw}, {count}, {int(is_strong)}>(warp, op, mask);"
+    how = f"{space}, {kind.integer}, {kind.raw}, {count}, {int(is_strong)}"
     if m.name == "st":
-        return Semantics(f"{before}store{how}", [], [U64, *[kind] * count, *hints], Flow.STORE)
-    return Semantics(f"load{how}", [kind] * count, [U64, *hints])
+        return Semantics(f"{before}store<{how}>(warp, op, mask);", [], [U64, *[kind] * count, *hints], Flow.STORE)
+    return Semantics(f"load<{how}, {int(m.has(OVERHANGING))}>(warp, op, mask);", [kind] * count, [U64, *hints])
 
 
 def changed_bits(kind: Type, operation: str) -> str:

@@ -43,8 +43,10 @@ void check_ended_threads(RunningBlock &block, RunningWarp &waiter) {
 void check_same_instruction(RunningBlock &block, RunningWarp &first, int number) {
   const Op *ops = block.launch->ops;
   for (RunningWarp &warp : block.warps) {
-    if (warp.barrier != number || warp.barrier_op == first.barrier_op || ops[warp.barrier_op].flow != WHOLE_WARP) continue;
-    Fault fault{.kind = OTHER_BARRIER, .other_thread = warp.thread(__builtin_ctz(warp.live)), .other_op = warp.barrier_op};
+    if (warp.barrier != number || warp.barrier_op == first.barrier_op || ops[warp.barrier_op].flow != WHOLE_WARP)
+      continue;
+    Fault fault{
+        .kind = OTHER_BARRIER, .other_thread = warp.thread(__builtin_ctz(warp.live)), .other_op = warp.barrier_op};
     fail(first, ops[first.barrier_op], __builtin_ctz(first.live), fault);
   }
 }
@@ -106,7 +108,9 @@ void release_barriers(RunningBlock &block) {
 
 // No thread can move. It names one that waits, and one that it waits for.
 void fail_unreached(RunningBlock &block) {
-  auto place_of = [](const RunningWarp &warp, u32 lane) { return warp.barrier == NO_BARRIER ? warp.place[lane] : warp.barrier_op; };
+  auto place_of = [](const RunningWarp &warp, u32 lane) {
+    return warp.barrier == NO_BARRIER ? warp.place[lane] : warp.barrier_op;
+  };
   RunningWarp *first = nullptr;
   for (RunningWarp &warp : block.warps)
     if (warp.live && (!first || (warp.stalled && !first->stalled))) first = &warp;

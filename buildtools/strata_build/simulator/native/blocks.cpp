@@ -98,7 +98,10 @@ Pause run_group(RunningWarp &warp, Group group, u32 &loops) {
         continue;
       case BRANCH: {
         bool is_loop = op.target <= place;
-        Pause pause = !is_loop ? Pause::REGROUP : warp.polled ? Pause::POLLED : ++loops >= TURN ? Pause::TURN_OVER : Pause::REGROUP;
+        Pause pause = !is_loop          ? Pause::REGROUP
+                      : warp.polled     ? Pause::POLLED
+                      : ++loops >= TURN ? Pause::TURN_OVER
+                                        : Pause::REGROUP;
         block.work += is_loop ? warp.polled ? POLL : 1 : 0;
         if (active == group.lanes && pause == Pause::REGROUP) {
           place = op.target - 1;

@@ -67,7 +67,8 @@ inline void publish_map(Warp &warp, const Op &op) {
 }
 
 // Visits each element of a box, with its offset in shared memory, and its address or 0 if it is outside the tensor.
-template <class Visit> u32 each_element(Warp &warp, const Op &op, u32 lane, const TensorMap &map, const s32 *corner, u32 start, Visit visit) {
+template <class Visit>
+u32 each_element(Warp &warp, const Op &op, u32 lane, const TensorMap &map, const s32 *corner, u32 start, Visit visit) {
   constexpr u8 SIZES[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4};  // by the driver's numbers for types
   u32 count = 1;
   bool is_plain = map.type < sizeof SIZES && !map.interleave && map.swizzle <= 3;
@@ -75,9 +76,11 @@ template <class Visit> u32 each_element(Warp &warp, const Op &op, u32 lane, cons
     count *= map.box[axis];
     is_plain &= map.steps[axis] == 1;
   }
-  if (!is_plain) fail_undefined(warp, op, lane, "has a tensor map that is packed, interleaved or strided, which is not simulated");
+  if (!is_plain)
+    fail_undefined(warp, op, lane, "has a tensor map that is packed, interleaved or strided, which is not simulated");
   u32 size = SIZES[map.type];
-  if (start % 16 || corner[0] * size % 16) fail_undefined(warp, op, lane, "copies a box that does not start on a multiple of 16 bytes");
+  if (start % 16 || corner[0] * size % 16)
+    fail_undefined(warp, op, lane, "copies a box that does not start on a multiple of 16 bytes");
   for (u32 number = 0; number < count; number++) {
     u64 address = map.address;
     for (u32 axis = 0, rest = number; axis < map.rank && address; rest /= map.box[axis++]) {
@@ -124,7 +127,8 @@ template <class Put> void store_tile(Warp &warp, const Op &op, u32 lane, u32 ran
   });
 }
 
-template <class Element, class Change> void reduce_element(Warp &warp, const Op &op, u32 lane, Address at, const u8 *from, Change change) {
+template <class Element, class Change>
+void reduce_element(Warp &warp, const Op &op, u32 lane, Address at, const u8 *from, Change change) {
   Element value;
   __builtin_memcpy(&value, from, sizeof value);
   change_atomically<Element>(warp, op, lane, at, [&](Element old) { return Element(change(old, value, 0, true)); });

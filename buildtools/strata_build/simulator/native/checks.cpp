@@ -29,7 +29,8 @@ void find_region(Warp &warp, const Op &op, u32 lane, u64 address, u32 size, bool
   const Region *after = std::partition_point(first, end, [&](Region each) { return each.start <= address; });
   Region region = after == first ? Region{} : after[-1];
   u64 within = address - region.start;
-  if (within >= region.size || within + size > region.size) fail(warp, op, lane, {address, OUTSIDE_GLOBAL, size, is_write});
+  if (within >= region.size || within + size > region.size)
+    fail(warp, op, lane, {address, OUTSIDE_GLOBAL, size, is_write});
   warp.recent = region;
 }
 
@@ -47,7 +48,8 @@ void check_write(Warp &warp, const Op &op, u32 lane, u32 address, u32 size, cons
   Stamp *written = block.written + address;
   const Stamp *read = block.read + address;
   // Triton has several threads store one value, and no order among such stores can show.
-  if (written[0] >= block.born && written[size - 1] >= block.born && !memcmp(block.shared + address, bytes, size)) stamp = 0;
+  if (written[0] >= block.born && written[size - 1] >= block.born && !memcmp(block.shared + address, bytes, size))
+    stamp = 0;
   Stamp latest = 0;
   for (u32 i = 0; i < size; i++) latest = most(latest, read[i]);
   for (u32 i = 0; stamp && latest >= block.settled && i < size; i++)

@@ -84,7 +84,8 @@ class Grid {
   Held take(Held &spare, bool prefers_new) {
     std::unique_lock held(lock);
     while (!is_stopped && progress.blocks < total) {
-      auto next = std::ranges::find_if(aside, [&](const Held &each) { return !each->is_stuck || each->epoch != epoch; });
+      auto next =
+          std::ranges::find_if(aside, [&](const Held &each) { return !each->is_stuck || each->epoch != epoch; });
       bool may_start = started < total && started - progress.blocks < launch.most_resident;
       if (may_start && (prefers_new || next == aside.end())) {
         u64 number = started++;
@@ -139,7 +140,9 @@ class Grid {
 #pragma GCC visibility push(default)
 extern "C" {
 Grid *strata_start_grid(const Launch *launch) { return new Grid(*launch); }
-bool strata_wait_for_grid(Grid *grid, double seconds, Progress *progress, Fault *fault) { return grid->wait(seconds, *progress, *fault); }
+bool strata_wait_for_grid(Grid *grid, double seconds, Progress *progress, Fault *fault) {
+  return grid->wait(seconds, *progress, *fault);
+}
 void strata_end_grid(Grid *grid) { delete grid; }
 }
 #pragma GCC visibility pop

@@ -9,7 +9,8 @@ constexpr int MOST_WARPS = 32;
 constexpr u32 ALL_LANES = ~0u;
 
 #define EACH_LANE for (u32 lane = 0; lane < LANES; lane++)
-#define EACH_LANE_OF(mask) for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), true); rest_ &= rest_ - 1)
+#define EACH_LANE_OF(mask) \
+  for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), true); rest_ &= rest_ - 1)
 
 struct Warp;
 struct Op;
@@ -48,13 +49,13 @@ struct Launch {
   u32 checks;          // shared memory is watched for races
 };
 
-// As `_Kind` in faults.py.
+// As `Kind` in faults.py.
 enum FaultKind : u32 {
   NO_FAULT, OUTSIDE_GLOBAL, OUTSIDE_SHARED, OUTSIDE_LOCAL, OUTSIDE_PARAMETERS, MISALIGNED, NEVER_WRITTEN, RACE,
   COPY_IN_FLIGHT, NOT_REACHED, SKIPPED_BARRIER, OTHER_BARRIER, HANG, HANG_IN_STEP, TRAP, ASSERTION, UNDEFINED
 };
 
-// As `Fault` in faults.py.
+// As `Fault` in engine.py.
 struct Fault {
   u64 address;
   u32 kind, size, is_write;
@@ -100,7 +101,9 @@ struct Warp {
   u32 carry[LANES];
 
   u32 *value(const Op &op, int number) const { return at(op.values[number]); }
-  u32 *at(u32 offset) const { return static_cast<u32 *>(__builtin_assume_aligned(bases[offset & 1] + (offset & ~1u), 64)); }
+  u32 *at(u32 offset) const {
+    return static_cast<u32 *>(__builtin_assume_aligned(bases[offset & 1] + (offset & ~1u), 64));
+  }
   u32 thread(u32 lane) const { return index * LANES + lane; }
   u32 number_of(const Op &op) const { return &op - block->launch->ops; }
   Stamp stamp(const Op &op, u32 lane) const { return block->now | number_of(op) << THREAD_BITS | thread(lane); }
@@ -140,7 +143,8 @@ template <class Raw> struct Result {
 INLINE u32 lanes_where(const u32 *predicate) {
   using Four = float __attribute__((vector_size(16)));
   u32 mask = 0;
-  for (int i = 0; i < LANES / 4; i++) mask |= u32(__builtin_ia32_movmskps(reinterpret_cast<const Four *>(predicate)[i])) << 4 * i;
+  for (int i = 0; i < LANES / 4; i++)
+    mask |= u32(__builtin_ia32_movmskps(reinterpret_cast<const Four *>(predicate)[i])) << 4 * i;
   return mask;
 }
 

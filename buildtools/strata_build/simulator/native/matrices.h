@@ -5,7 +5,8 @@
 namespace strata {
 
 INLINE void require_whole_warp(Warp &warp, const Op &op, u32 mask) {
-  if (mask != ALL_LANES) fail_undefined(warp, op, __builtin_ctz(mask), "needs all 32 threads of its warp, and some have ended");
+  if (mask != ALL_LANES)
+    fail_undefined(warp, op, __builtin_ctz(mask), "needs all 32 threads of its warp, and some have ended");
 }
 
 // Each lane's elements, in the order in which the manual numbers them.
@@ -62,7 +63,8 @@ INLINE void multiply(const Fragment<Sum, M * K / 32> &a, const Fragment<Sum, K /
 #pragma GCC unroll 8
     for (int group = 0; group < 8; group++)
       for (int parity = 0; parity < 2; parity++)
-        __builtin_memcpy(&sums.of[2 * half + parity][4 * group], reinterpret_cast<Sum *>(&rows[group]) + 4 * parity, sizeof(Row) / 2);
+        __builtin_memcpy(&sums.of[2 * half + parity][4 * group], reinterpret_cast<Sum *>(&rows[group]) + 4 * parity,
+                         sizeof(Row) / 2);
   }
 }
 
@@ -99,7 +101,8 @@ INLINE void multiply_in_quads(const Fragment<float, 4> &a, const Fragment<float,
   for (int product = 0; product < 4; product++)
     for (int row = 0; row < 8; row++)
       for (int k = 0; k < 4; k++)
-        for (int column = 0; column < 8; column++) total[product][row][column] += left[product][row][k] * right[product][k][column];
+        for (int column = 0; column < 8; column++)
+          total[product][row][column] += left[product][row][k] * right[product][k][column];
 #pragma GCC unroll 32
   EACH_LANE for (int i = 0; i < 8; i++) sums.of[i][lane] = sum_of(lane, i, D_IS_WIDE);
 }
@@ -138,7 +141,8 @@ template <Space S, int COUNT, bool TURNS> INLINE void store_matrices(Warp &warp,
     __builtin_memcpy(matrix, warp.value(op, 1 + i), sizeof matrix);
     if (TURNS) transpose(matrix);
     for (u32 lane = 8 * i; lane < 8 * i + 8; lane++)
-      write_bytes(warp, op, lane, address_in<S>(warp, op, 0, 0, lane), 16, 16, &matrix[lane % 8 * 4], warp.stamp(op, lane));
+      write_bytes(warp, op, lane, address_in<S>(warp, op, 0, 0, lane), 16, 16, &matrix[lane % 8 * 4],
+                  warp.stamp(op, lane));
   }
   warp.synchronize();
 }

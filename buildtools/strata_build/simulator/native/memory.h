@@ -16,7 +16,8 @@ struct Address {
 template <Space S> INLINE Address resolve(u64 address) {
   if constexpr (S != GENERIC) return {S, S == GLOBAL ? address : u32(address)};
   u64 window = address >> WINDOW_BITS;
-  return window && window < GENERIC ? Address{Space(window), address - (window << WINDOW_BITS)} : Address{GLOBAL, address};
+  return window && window < GENERIC ? Address{Space(window), address - (window << WINDOW_BITS)}
+                                    : Address{GLOBAL, address};
 }
 
 // The `place`th address of an instruction, whose base is its `number`th value.
@@ -44,7 +45,8 @@ INLINE u8 *locate(Warp &warp, const Op &op, u32 lane, Address at, u32 size, u32 
       return const_cast<u8 *>(launch.parameters) + at.offset;
     default:
       u64 within = at.offset - warp.recent.start;
-      if (within >= warp.recent.size || within + size > warp.recent.size) find_region(warp, op, lane, at.offset, size, is_write);
+      if (within >= warp.recent.size || within + size > warp.recent.size)
+        find_region(warp, op, lane, at.offset, size, is_write);
       return reinterpret_cast<u8 *>(at.offset);
   }
 }
@@ -55,7 +57,8 @@ INLINE void note_strong_read(Warp &warp, Address at) {
   warp.block->polled_global |= at.space == GLOBAL;
 }
 
-INLINE const u8 *read_bytes(Warp &warp, const Op &op, u32 lane, Address at, u32 size, u32 alignment, bool is_strong = false) {
+INLINE const u8 *read_bytes(Warp &warp, const Op &op, u32 lane, Address at, u32 size, u32 alignment,
+                            bool is_strong = false) {
   const u8 *bytes = locate(warp, op, lane, at, size, alignment, false);
   const Block &block = *warp.block;
   if (is_strong) note_strong_read(warp, at);
@@ -78,37 +81,46 @@ INLINE const u8 *read_bytes(Warp &warp, const Op &op, u32 lane, Address at, u32 
 }
 
 // `stamp` is 0 for a strong write.
-INLINE void write_bytes(Warp &warp, const Op &op, u32 lane, Address at, u32 size, u32 alignment, const void *bytes, Stamp stamp) {
+INLINE void write_bytes(Warp &warp, const Op &op, u32 lane, Address at, u32 size, u32 alignment, const void *bytes,
+                        Stamp stamp) {
   u8 *target = locate(warp, op, lane, at, size, alignment, true);
-  if (at.space == SHARED && warp.block->written) check_write(warp, op, lane, at.offset, size, static_cast<const u8 *>(bytes), stamp);
+  if (at.space == SHARED && warp.block->written)
+    check_write(warp, op, lane, at.offset, size, static_cast<const u8 *>(bytes), stamp);
   if (at.space == GLOBAL) warp.block->wrote_global = true;
   __builtin_memcpy(target, bytes, size);
 }
 
-template <Space S, class Element, class Raw, int COUNT, bool IS_STRONG> INLINE void load(Warp &warp, const Op &op, u32 mask) {
+// With `MAY_OVERHANG`, all but the first byte may be past a storage's end. See ptx/word_swaps.py.
+template <Space S, class Element, class Raw, int COUNT, bool IS_STRONG, bool MAY_OVERHANG>
+INLINE void load(Warp &warp, const Op &op, u32 mask) {
   Result<Raw> results[COUNT];
   EACH_LANE_OF(mask) {
     Element elements[COUNT];
     constexpr u32 size = sizeof elements;
-    __builtin_memcpy(elements, read_bytes(warp, op, lane, address_in<S>(warp, op, COUNT, 0, lane), size, size, IS_STRONG), size);
+    Address at = address_in<S>(warp, op, COUNT, 0, lane);
+    u32 needed = MAY_OVERHANG && at.space == GLOBAL ? 1 : size;
+    __builtin_memcpy(elements, read_bytes(warp, op, lane, at, needed, size, IS_STRONG), size);
     for (int i = 0; i < COUNT; i++) results[i].set(lane, elements[i]);
   }
   for (int i = 0; i < COUNT; i++) results[i].store(warp, op, i, mask);
   if (IS_STRONG) warp.acquire();
 }
 
-template <Space S, class Element, class Raw, int COUNT, bool IS_STRONG> INLINE void store(Warp &warp, const Op &op, u32 mask) {
+template <Space S, class Element, class Raw, int COUNT, bool IS_STRONG>
+INLINE void store(Warp &warp, const Op &op, u32 mask) {
   EACH_LANE_OF(mask) {
     Element elements[COUNT];
     constexpr u32 size = sizeof elements;
     for (int i = 0; i < COUNT; i++) elements[i] = Source<Raw>(warp, op, 1 + i)[lane];
-    write_bytes(warp, op, lane, address_in<S>(warp, op, 0, 0, lane), size, size, elements, IS_STRONG ? 0 : warp.stamp(op, lane));
+    write_bytes(warp, op, lane, address_in<S>(warp, op, 0, 0, lane), size, size, elements,
+                IS_STRONG ? 0 : warp.stamp(op, lane));
   }
 }
 
-template <class Element, class Change> INLINE Element change_atomically(Warp &warp, const Op &op, u32 lane, Address at, Change change) {
+template <class Element, class Change>
+INLINE Element change_atomically(Warp &warp, const Op &op, u32 lane, Address at, Change change) {
   constexpr u32 size = sizeof(Element);
-  auto *cell = reinterpret_cast<Element *>(locate(warp, op, lane, at, size, size, true));
+  auto *cell = reinterpret_cast<Element *>(locate(warp, op, lane, at, 1, size, true));
   Element old = __atomic_load_n(cell, __ATOMIC_SEQ_CST);
   if (at.space == SHARED && warp.block->written) {
     Element fresh = change(old);
@@ -131,7 +143,11 @@ INLINE void atomic(Warp &warp, const Op &op, u32 mask, Change change) {
   Result<Raw> results[COUNT];
   EACH_LANE_OF(mask) {
     Address at = address_in<S>(warp, op, base, 0, lane);
-    locate(warp, op, lane, at, COUNT * sizeof(Element), COUNT * sizeof(Element), true);
+    constexpr u32 size = COUNT * sizeof(Element);
+    u32 needed = size;
+    if (OPERANDS == 2 && size == 4 && at.space == GLOBAL)  // a word's swap needs only the bytes that it would change
+      needed = 1 + highest_bit(warp.value(op, base + 1)[lane] ^ warp.value(op, base + 2)[lane]) / 8;
+    locate(warp, op, lane, at, needed, size, true);
     if (RETURNS) note_strong_read(warp, at);
     for (int i = 0; i < COUNT; i++, at.offset += sizeof(Element)) {
       Raw b = Source<Raw>(warp, op, base + 1 + i)[lane];
@@ -151,7 +167,8 @@ template <class Given> INLINE void copy_async(Warp &warp, const Op &op, u32 mask
     u32 size = warp.value(op, 2)[lane];
     u32 given = given_bytes(lane, size);
     if (size > sizeof bytes || given > size) fail_undefined(warp, op, lane, "copies more bytes than its target has");
-    if (given) __builtin_memcpy(bytes, read_bytes(warp, op, lane, address_in<GLOBAL>(warp, op, 1, 1, lane), given, size), given);
+    if (given)
+      __builtin_memcpy(bytes, read_bytes(warp, op, lane, address_in<GLOBAL>(warp, op, 1, 1, lane), given, size), given);
     Address at = address_in<SHARED>(warp, op, 0, 0, lane);
     write_bytes(warp, op, lane, at, size, size, bytes, warp.stamp(op, lane) | IN_FLIGHT);
     if (warp.block->written) start_copy(warp, lane, at.offset, size);

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from strata_build.project import Project
+from strata_build.project.recordings import Recording
 from strata_build.simulator import compiling
+from strata_build.simulator.gpu import SIMULATED_ARCHS
 from strata_build.simulator.options import Options
 from strata_build.workloads.running import Workload, run_workload
 from strata_build.workloads.simulating.journal import Findings, Journal
@@ -31,6 +33,13 @@ def card_for(arch: Arch, project: Project | None) -> Device:
     own = next((card for card in (project.cards if project else ()) if card.number == arch.number), None)
     card = Device(0, own.name, own.number, own.sm_count, arch.shared_limit) if own else Device.typical(arch)
     return card._replace(is_simulated=True)
+
+
+def verifiable_archs(project: Project, recording: Recording) -> tuple[Arch, ...]:
+    """Those for which `verify` can compare the project's own workload with no GPU."""
+    has_triton = project.kernels or recording.launches
+    has_host_code = project.libraries or project.extensions or recording.extensions
+    return SIMULATED_ARCHS if project.workload and has_triton and not has_host_code else ()
 
 
 def simulation_env(work: Path) -> dict[str, str]:

@@ -29,7 +29,7 @@ class Setting:
         return "native" if self.arch.number == self.device.number else "replayed"
 
     def __str__(self) -> str:
-        return f"{self.level} {'as a' if self.device.is_simulated else 'on'} {self.device.name}"
+        return f"{self.level} {'as the' if self.device.is_simulated else 'on'} {self.device.name}"
 
 
 def verify(workload: Workload, manifest: Manifest | None, setting: Setting) -> CellVerdict:

@@ -134,7 +134,7 @@ class _CheckedLaunch:
             )
             return False
         about = replace(self._about, reference=f"sm{reference.arch}")
-        loaded = self._selection.manifest.image_of(self._variant, replayed=self._selection.runs_ptx)[0]
+        loaded = self._selection.image_of(self._variant)[0]
         ptx = self._reference.own_ptx
         tolerance = tolerance_for(self._variant, ptx, reference, replayed=loaded == self._variant.ptx)
         ours: Callable[[], None] = functools.partial(self._from_wheel, grid, bound)

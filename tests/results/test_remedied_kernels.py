@@ -1,49 +1,30 @@
-"""Kernels that a known fault would get wrong, beside torch's integers and float64. Older archs are replayed."""
+"""Kernels that a known fault would get wrong, beside torch's integers and float64."""
 
 import ctypes
-import os
-import sys
-from pathlib import Path
 
 import pytest
 
 import strata_kernels
-from support.projects import FAULTY, strata_build, unpack
+from support.projects import FAULTY
 
-CELLS = "sm90-cu12", "sm90-cu13", "sm80-cu12", "sm75-cu12"
-pytestmark = [pytest.mark.isolated, pytest.mark.parametrize("cell", CELLS)]
+CELLS = "sm120-cu13", "sm90-cu12", "sm90-cu13", "sm80-cu12", "sm75-cu12"
+pytestmark = [pytest.mark.isolated, pytest.mark.parametrize("cell", CELLS), pytest.mark.usual("sm120")]
 FP4 = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]
 
 
-@pytest.fixture(scope="module")
-def wheels(tmp_path_factory):
-    return Path(os.environ.get("STRATA_TEST_WHEELS") or tmp_path_factory.mktemp("faulty")).absolute()
-
-
 @pytest.fixture
-def start(wheels, cell, tmp_path):
+def start(bench, cell):
     """Called in the test's own process. It gives torch and the cache."""
 
-    def start():
-        import torch
-
-        if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
-            pytest.skip("needs an sm90 GPU")
-        arch, _, cuda = cell.partition("-cu")
-        pattern = f"faulty_{arch}_cu{cuda}-*"
-        if not any(wheels.glob(pattern)):
-            assert strata_build("wheel", FAULTY, "--arch", arch, "--cuda", cuda, "--out", wheels).status == 0
-        sys.path.insert(0, str(unpack(wheels.glob(pattern), tmp_path)))
-        os.environ["STRATA_KERNELS_AS"] = arch
-        torch.manual_seed(0)
-        torch.set_default_device("cuda")
-        return torch, strata_kernels.load("faulty")
+    def start(*kernels):
+        bench.install(FAULTY, cell, kernels)
+        return bench.start(cell.partition("-")[0]), strata_kernels.load("faulty")
 
     return start
 
 
 def test_negations_reach_their_minima_and_maxima(start):
-    torch, cache = start()
+    torch, cache = start("extrema")
     for dtype in (torch.int32, torch.int16):
         a, b = torch.randint(-1000, 900, (2, 1024), dtype=dtype)
         a[5] = -5000
@@ -59,15 +40,17 @@ def test_negations_reach_their_minima_and_maxima(start):
 
 
 def test_a_packed_sum_keeps_its_constant(start):
-    torch, cache = start()
+    torch, cache = start("remainders")
     at = torch.arange(256, dtype=torch.int32)
     cache.kernel("remainders")[(1,)](out := torch.zeros_like(at))
     assert torch.equal(out[::2], torch.where(at // 8 % 2 == 1, (at * 9 + 1) % 1000, at)[::2])
 
 
 @pytest.mark.parametrize("kind", ["kernel", "library"])
-def test_cuda_code_keeps_both(start, kind):
-    torch, cache = start()
+def test_cuda_code_keeps_both(start, bench, kind):
+    if kind == "library" and not bench.has_gpu:
+        pytest.skip("the simulator runs no host library")
+    torch, cache = start("mixed" if kind == "kernel" else "library")
     a, b, c, largest, sums = tensors = torch.randint(-1000, 900, (5, 128), dtype=torch.int32)
     if kind == "kernel":
         cache.kernel("mixed")[(1,)](*tensors)
@@ -78,7 +61,7 @@ def test_cuda_code_keeps_both(start, kind):
 
 
 def test_a_narrowed_float_keeps_its_mask_in_triton(start):
-    torch, cache = start()
+    torch, cache = start("magnitudes")
     values = torch.randn(1024)
     out = torch.zeros(1024, dtype=torch.half)
     cache.kernel("magnitudes")[(1,)](values, out)
@@ -86,7 +69,7 @@ def test_a_narrowed_float_keeps_its_mask_in_triton(start):
 
 
 def test_a_narrowed_float_keeps_its_mask_in_cuda(start):
-    torch, cache = start()
+    torch, cache = start("exponents")
     values = torch.randn(256)
     out = torch.zeros(256, dtype=torch.int16)
     cache.kernel("exponents")[(1,)](values, out)
@@ -103,8 +86,9 @@ def operand(torch, kind, packed_axis):
     return torch.tensor(FP4, dtype=torch.float64)[codes], (low | high << 4).byte()
 
 
+@pytest.mark.usual("sm80 sm120")
 def test_a_scale_byte_of_0_is_the_smallest_scale_and_255_is_nan(start):
-    torch, cache = start()
+    torch, cache = start("scaled", "scaled_by_older_triton")
     manifest = cache.selection().manifest
     variants = [*manifest.variants("scaled"), *manifest.variants("scaled_by_older_triton")]
     assert len(variants) >= 5

@@ -1,41 +1,24 @@
-"""Each lowering, replayed, beside the same kernel as plain Triton compiles it for this GPU, which needs none."""
+"""Each lowering, beside the same kernel as plain Triton compiles it for a card that needs none."""
 
 import importlib
 import itertools
-import os
-import sys
-from pathlib import Path
 
 import pytest
 
 import strata_kernels
-from support.projects import LOWERED, strata_build, unpack
+from support.projects import LOWERED
 
 pytestmark = [pytest.mark.isolated, pytest.mark.parametrize("arch", ["sm60", "sm61", "sm70", "sm75", "sm86"])]
 FORMS = "summed", "stored", "transposed", "batched"
 
 
-@pytest.fixture(scope="module")
-def wheels(tmp_path_factory):
-    return Path(os.environ.get("STRATA_TEST_WHEELS") or tmp_path_factory.mktemp("lowered")).absolute()
-
-
 @pytest.fixture
-def start(wheels, arch, tmp_path):
+def start(bench, arch):
     """Called in the test's own process. It gives torch, the wheel's kernels by name, and the plain ones."""
 
-    def start():
-        import torch
-
-        if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
-            pytest.skip("needs an sm90 GPU")
-        if not any(wheels.glob(f"lowered_{arch}_*")):
-            assert strata_build("wheel", LOWERED, "--arch", arch, "--cuda", 12, "--out", wheels).status == 0
-        sys.path[:0] = [str(unpack(wheels.glob(f"lowered_{arch}_*"), tmp_path)), str(LOWERED)]
-        os.environ["STRATA_KERNELS_AS"] = arch
-        torch.manual_seed(0)
-        torch.set_default_device("cuda")
-        return torch, strata_kernels.load("lowered").kernel, importlib.import_module("lowered_kernels")
+    def start(*kernels):
+        bench.install(LOWERED, f"{arch}-cu12", kernels)
+        return bench.start(arch), strata_kernels.load("lowered").kernel, importlib.import_module("lowered_kernels")
 
     return start
 
@@ -54,8 +37,9 @@ def hard_floats(torch):
     return torch.cat([exact, exact + 1, exact - 1, torch.randint(-(2**31), 2**31, exact.shape).int()]).view(torch.float)
 
 
+@pytest.mark.usual("sm60")
 def test_conversions(start):
-    torch, kernel, plain = start()
+    torch, kernel, plain = start("widen", "narrow")
     small = (torch.float8_e4m3fn, torch.float8_e5m2)
     wide = (torch.half, torch.bfloat16, torch.float)
     sources = {dtype: torch.arange(256).byte().view(dtype) for dtype in small}
@@ -93,8 +77,9 @@ def hard_operands(torch, dtype, depth):
     return left.to(dtype), right.to(dtype)
 
 
+@pytest.mark.usual("sm70 sm75")
 def test_float_products(start, arch):
-    torch, kernel, plain = start()
+    torch, kernel, plain = start("float_product")
     dtypes = torch.half, torch.bfloat16, torch.float, torch.float8_e4m3fn, torch.float8_e5m2
     for dtype, form, depth in itertools.product(dtypes, FORMS, (0, 16, 208)):
         left, right = hard_operands(torch, dtype, depth)
@@ -117,14 +102,16 @@ def test_float_products(start, arch):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_products_of_any_range(start, arch, form):
-    torch, kernel, _ = start()
-    from support import ranges
-
+@pytest.mark.usual("sm75")
+def test_products_of_any_range(start, bench, arch, form):
     if arch == "sm86":
         pytest.skip("it multiplies bf16 and tf32 as they are")
+    torch, kernel, _ = start("float_product")
+    from support import ranges
+
     torch.set_default_device("cpu")
-    for dtype, seed in itertools.product((torch.bfloat16, torch.float), range(30 * len(ranges.DIFFICULTIES))):
+    seeds = range((30 if bench.is_thorough else 6) * len(ranges.DIFFICULTIES))
+    for dtype, seed in itertools.product((torch.bfloat16, torch.float), seeds):
         depth = (32, 208, 512)[seed // len(ranges.DIFFICULTIES) % 3]
         left, right = ranges.operands(seed, 32, 32, depth, dtype)
         out = torch.zeros(32, 32, device="cuda")
@@ -133,8 +120,9 @@ def test_products_of_any_range(start, arch, form):
         ranges.assert_within(out, left, right, fraction, f"{dtype}, seed {seed}")
 
 
+@pytest.mark.usual("sm75")
 def test_products_that_sum_in_fp16(start):
-    torch, kernel, plain = start()
+    torch, kernel, plain = start("half_product")
     left, right = hard_operands(torch, torch.half, 208)
     left[4] = 0  # where its sums overflow depends on their order
     ours, theirs = torch.zeros(2, 10, 32, 32).half()
@@ -148,8 +136,9 @@ def test_products_that_sum_in_fp16(start):
     assert (ours[0] - exact).norm() <= (theirs[0] - exact).norm(), "it rounds more often than a newer card"
 
 
+@pytest.mark.usual("sm60 sm61 sm75")
 def test_int8_products_are_exact(start):
-    torch, kernel, plain = start()
+    torch, kernel, plain = start("int_product")
     for form, depth in itertools.product(FORMS, (0, 16, 4112)):
         left, right = torch.randint(-128, 128, (2, 3, 32, depth)).to(torch.int8)
         left[1] = -128
@@ -163,8 +152,9 @@ def test_int8_products_are_exact(start):
         assert torch.equal(ours, theirs), (form, depth)
 
 
+@pytest.mark.usual("sm75")
 def test_microscaled_products(start):
-    torch, kernel, plain = start()
+    torch, kernel, plain = start("microscaled")
     left = torch.randint(256, (32, 64)).byte()
     scales = torch.randint(100, 150, (2, 32, 2)).byte()
     scales[0, 1, 0] = 255
@@ -179,7 +169,7 @@ def test_microscaled_products(start):
 
 
 def test_fitted_kernels(start):
-    torch, kernel, plain = start()
+    torch, kernel, plain = start("deep_product", "crowded")
     left, right = torch.randint(-8, 9, (2, 2, 64, 1296)).half()
     left[0, 1, 700] = torch.inf
     left[0, 2, 5] = torch.nan
@@ -197,7 +187,7 @@ def test_fitted_kernels(start):
 
 
 def test_atomics_under_contention(start):
-    torch, kernel, plain = start()
+    torch, kernel, plain = start("contend", "contend_in_order", "take_turns")
     dtypes = torch.int32, torch.int64, torch.half, torch.bfloat16, torch.float, torch.double
     cases = [("contend", dtype, "acq_rel", "gpu") for dtype in dtypes]
     cases += itertools.product(["contend_in_order"], dtypes[:1], ("relaxed", "acquire", "release"), ("cta", "sys"))
@@ -223,8 +213,9 @@ def test_atomics_under_contention(start):
     assert torch.equal(ours, theirs)
 
 
+@pytest.mark.usual("sm60")
 def test_newer_instructions(start):
-    torch, kernel, plain = start()
+    torch, kernel, plain = start("newer_instructions")
     left = hard_floats(torch).view(torch.int32)
     right = left[torch.randperm(len(left))]
     (ours, theirs) = torch.zeros(2, 8, len(left), dtype=torch.int32)

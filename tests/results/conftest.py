@@ -17,6 +17,7 @@ from support.projects import IS_THOROUGH, strata_build, unpack
 
 HOPPER = arch_for(90)
 NEWEST = arch_for(120)  # as on Hopper, and not on Ada, plain Triton rounds fp32 to fp8 once
+_TABLE = re.compile(r"^\[\w+\.(\w+).*?(?=^\[|\Z)", re.MULTILINE | re.DOTALL)  # of one kernel
 USUAL = "sm60 sm75 sm120"
 
 
@@ -45,10 +46,7 @@ class Bench:
         pattern = f"{project.name}_{arch}_cu{cuda}-*"
         if not any(wheels.glob(pattern)):
             settings = shutil.copytree(project, self._folder / "project") / "strata.toml"
-            head, *tables = re.split(r"\n(?=\[)", settings.read_text())
-            settings.write_text(
-                "\n".join([head, *(each for each in tables if re.search(r"\.(\w+)", each)[1] in kernels)])
-            )
+            settings.write_text(_TABLE.sub(lambda table: table[0] if table[1] in kernels else "", settings.read_text()))
             built = strata_build("wheel", settings.parent, "--arch", arch, "--cuda", cuda, "--out", wheels)
             assert built.status == 0, built.err
         sys.path[:0] = [str(unpack(wheels.glob(pattern), self._folder / "site")), str(project)]

@@ -10,7 +10,7 @@ import pytest
 
 from strata_build.simulator.card import simulate_card
 from strata_build.simulator.errors import UnknownPtxError
-from strata_build.simulator.instructions import bulk_copies
+from strata_build.simulator.instructions import bulk_copies, warp_matrices
 from strata_build.simulator.instructions.model import Modifiers, NotThisFormError
 from strata_build.simulator.instructions.table import ROWS
 from strata_kernels.runtime.driver import Device
@@ -23,8 +23,9 @@ from support.instructions.values import disagreement, inputs_for, numbers_of
 from support.projects import IS_THOROUGH
 from support.ptx_kernels import kernel_around
 
-# What no case can show in one thread's results. Whole kernels use them, in test_simulate_command.py and tests/results.
-WITHOUT_CASES = {"_print", "_assert", "_trap", "_share_registers", *(row.__name__ for _, row in bulk_copies.ROWS)}
+# What no case can show in one thread's results. Whole kernels use them, in this folder and in tests/results.
+WITHOUT_CASES = {"_print", "_assert", "_trap", "_share_registers"}
+WITHOUT_CASES |= {row.__name__ for _, row in (*bulk_copies.ROWS, *warp_matrices.ROWS)}
 # ptxas negates a subtrahend of -2**31, and rounds 0.5 + 2**-53 to 0. The manual says otherwise.
 MISFOLDED = {"sub.sat.s32", "cvt.rni.s32.f64"}
 

@@ -33,7 +33,7 @@ _FLAGS = (
     *("-fno-strict-aliasing", "-fwrapv", "-frounding-math", "-fno-math-errno", "-fno-trapping-math", "-Wno-psabi"),
     *("-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL", "-Wl,--as-needed"),
 )
-_PRELUDE = '#include "bulk_copies.h"\n#include "matrices.h"\nusing namespace strata;\n'
+_PRELUDE = '#include "bulk_copies.h"\n#include "warp_matrices.h"\nusing namespace strata;\n'
 _lock = threading.Lock()
 _addresses: dict[Form, int] = {}
 _loaded: dict[str, ctypes.CDLL] = {}  # by their keys in the store

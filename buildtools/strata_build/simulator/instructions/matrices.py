@@ -12,7 +12,7 @@ _FACTORS = ("f16", "bf16", "tf32", "f64", *MINIFLOATS, *BYTES, "s4", "u4")
 _SCALES_BY_DEFAULT = {"kind::mxf8f6f4": 1, "kind::mxf4": 2, "kind::mxf4nvf4": 0}
 
 
-def _aligned(m: Modifiers) -> None:
+def take_aligned(m: Modifiers) -> None:
     m.need("sync")
     m.need("aligned")
 
@@ -22,44 +22,44 @@ def _types(m: Modifiers) -> tuple[Type, Type, Type, Type]:
     return m.type(*_SUMS), m.type(*_FACTORS), m.type(*_FACTORS), m.type(*_SUMS)
 
 
-def _registers(kind: Type, elements: int) -> list[Type]:
+def registers_for(kind: Type, elements: int) -> list[Type]:
     register = U64 if kind.bits == 64 else U32
     return [register] * (elements * kind.bits // register.bits)
 
 
-def _unpack(name: str, total: str, kind: Type, elements: int, first: int, shift: int = 0) -> str:
+def unpack(name: str, total: str, kind: Type, elements: int, first: int, shift: int = 0) -> str:
     read = f"[](auto raw) {{ return {kind.read(f'raw >> {shift}')}; }}"
     return f"Fragment<{total}, {elements}> {name};\n{name}.unpack<{kind.raw}, {kind.bits}>(warp, op, {first}, {read});"
 
 
-def _pack(kind: Type) -> str:
+def pack(kind: Type) -> str:
     return f"sums.pack<{kind.raw}, {kind.bits}>(warp, op, [](auto sum) {{ return {kind.write('sum')}; }});"
 
 
 @ROWS.of("mma")
 def _product_in_quads(m: Modifiers) -> Semantics:
-    _aligned(m)
+    take_aligned(m)
     m.need("m8n8k4")
     by_rows = [m.need("row", "col") == "row" for _ in range(2)]
     result, left, right, addend = _types(m)
     require(left.element == right.element == "f16")
-    results = _registers(result, 8)
+    results = registers_for(result, 8)
     first = len(results)
     flags = ", ".join(str(int(each)) for each in (*by_rows, addend == F32, result == F32))
     lines = [
         "require_whole_warp(warp, op, mask);",
-        _unpack("a", "float", left, 4, first),
-        _unpack("b", "float", right, 4, first + 2),
-        _unpack("sums", "float", addend, 8, first + 4),
+        unpack("a", "float", left, 4, first),
+        unpack("b", "float", right, 4, first + 2),
+        unpack("sums", "float", addend, 8, first + 4),
         f"multiply_in_quads<{flags}>(a, b, sums);",
-        _pack(result),
+        pack(result),
     ]
-    return Semantics("\n".join(lines), results, [U32] * 4 + _registers(addend, 8), Flow.WHOLE_WARP)
+    return Semantics("\n".join(lines), results, [U32] * 4 + registers_for(addend, 8), Flow.WHOLE_WARP)
 
 
 @ROWS.of("mma")
 def _product(m: Modifiers) -> Semantics:
-    _aligned(m)
+    take_aligned(m)
     shape = m.need(*(each for each in m.left if re.fullmatch(r"m(8|16)n8k(4|8|16|32|64)", each)))
     rows, _, depth = map(int, re.findall(r"\d+", shape))
     require([m.take("row", "col") for _ in range(2)] == ["row", "col"])
@@ -74,16 +74,16 @@ def _product(m: Modifiers) -> Semantics:
     left, right = (kind._replace(bits=8) if shift else kind for kind, shift in zip((left, right), shifts, strict=True))
     require(left.bits == right.bits)
     counts = rows * depth // 32, depth // 4, rows // 4
-    results = _registers(result, counts[2])
-    of_left, of_right, of_addend = map(_registers, (left, right, addend), counts)
+    results = registers_for(result, counts[2])
+    of_left, of_right, of_addend = map(registers_for, (left, right, addend), counts)
     require(of_right and m.widths[:4] == tuple(map(len, (results, of_left, of_right, of_addend))))
     after = [sum(m.widths[: 1 + i]) for i in range(4)]
     packed = max(1, 32 // left.bits)
     lines = [
         "require_whole_warp(warp, op, mask);",
-        _unpack("a", total, left, counts[0], after[0], shifts[0]),
-        _unpack("b", total, right, counts[1], after[1], shifts[1]),
-        _unpack("sums", total, addend, counts[2], after[2]),
+        unpack("a", total, left, counts[0], after[0], shifts[0]),
+        unpack("b", total, right, counts[1], after[1], shifts[1]),
+        unpack("sums", total, addend, counts[2], after[2]),
     ]
     if is_scaled:
         lines += _scaling(m, f"{depth}, {packed}", _SCALES_BY_DEFAULT[family], after[3])
@@ -95,7 +95,7 @@ def _product(m: Modifiers) -> Semantics:
     else:
         lines.append(multiply("sums"))
     sources = [*of_left, *of_right, *of_addend, *[U32] * (6 if is_scaled else 0)]
-    return Semantics("\n".join([*lines, _pack(result)]), results, sources, Flow.WHOLE_WARP)
+    return Semantics("\n".join([*lines, pack(result)]), results, sources, Flow.WHOLE_WARP)
 
 
 def _scaling(m: Modifiers, layout: str, by_default: int, first: int) -> list[str]:
@@ -111,7 +111,7 @@ def _scaling(m: Modifiers, layout: str, by_default: int, first: int) -> list[str
 
 @ROWS.of("ldmatrix", "stmatrix")
 def _move_fragments(m: Modifiers) -> Semantics:
-    _aligned(m)
+    take_aligned(m)
     m.need("m8n8")
     m.need("b16")
     count = int(m.need("x1", "x2", "x4")[1])
@@ -123,7 +123,7 @@ def _move_fragments(m: Modifiers) -> Semantics:
 
 @ROWS.of("movmatrix")
 def _transpose(m: Modifiers) -> Semantics:
-    _aligned(m)
+    take_aligned(m)
     m.need("m8n8")
     m.need("trans")
     lines = [

@@ -18,11 +18,24 @@ from strata_build.simulator.instructions import (
     matrices,
     memory,
     system,
+    warp_matrices,
     warps,
 )
 from strata_build.simulator.instructions.model import Form, Modifiers, NotThisFormError, Row, Semantics
 
-_FAMILIES = (integers, bits, floats, comparisons, conversions, memory, bulk_copies, warps, matrices, system)
+_FAMILIES = (
+    integers,
+    bits,
+    floats,
+    comparisons,
+    conversions,
+    memory,
+    bulk_copies,
+    warps,
+    matrices,
+    warp_matrices,
+    system,
+)
 ROWS: list[tuple[Collection[str], Row]] = [each for family in _FAMILIES for each in family.ROWS]
 
 

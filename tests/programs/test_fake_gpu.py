@@ -75,6 +75,11 @@ def test_a_branch_on_a_kernels_output_needs_the_interpreter(marking, options, la
     assert {row["constants"]["CARD"] for row in marking.rows()} == {"first", last}
 
 
+def test_a_memory_pool_can_be_used_and_unwrapped_as_dynamo_does(marking):
+    program = "import torch\nwith torch.cuda.use_mem_pool(torch.cuda.MemPool()): torch.cuda.use_mem_pool.__wrapped__\n"
+    assert marking.record("--arch", "sm75", run=["-c", program + LAUNCH.format(0)]).status == 0
+
+
 def test_what_needs_a_gpu_names_the_call_and_the_way_on(marking, capfd):
     program = LAUNCH.format(0) + "torch.cuda.current_blas_handle()"
     assert marking.record("--arch", "sm75", run=["-c", program]).status == 1

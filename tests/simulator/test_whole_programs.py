@@ -28,8 +28,11 @@ import torch
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.LayerNorm(96), torch.nn.GELU(), torch.nn.Softmax(-1)).cuda()
 x = torch.randn(8, 96).cuda()
+convolve = torch.nn.Sequential(torch.nn.Conv2d(4, 8, 3), torch.nn.GroupNorm(2, 8)).cuda()
+image = torch.randn(2, 4, 9, 9).cuda()
 with torch.no_grad():
     torch.testing.assert_close(torch.compile(model)(x), model(x))
+    torch.testing.assert_close(torch.compile(convolve)(image), convolve(image))
 """
 
 
@@ -61,5 +64,12 @@ def test_a_compiled_model_gives_eagers_results(project, monkeypatch):
     monkeypatch.chdir(project.write(RECORDED, model_py=COMPILED).folder)
     assert project.record("--arch", "sm75", "--interpret", run=["model.py"]).status == 0
     run = simulate(project, "model.py")
-    assert [name[:7] for name in run["launches"]] == ["triton_"]
+    assert {name[:7] for name in run["launches"]} == {"triton_"}
     assert run["misses"] == []
+
+
+@pytest.mark.slow
+def test_so_does_one_that_is_compiled_live(project, monkeypatch):
+    monkeypatch.chdir(project.write(model_py=COMPILED).folder)
+    result = strata_build("simulate", "--", sys.executable, "model.py")
+    assert result.status == 0, result.err

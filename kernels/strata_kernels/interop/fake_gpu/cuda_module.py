@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from strata_kernels.interop.card_figures import torch_properties
@@ -21,7 +21,7 @@ _ZEROS = """
     current_device memory_allocated max_memory_allocated memory_reserved max_memory_reserved _exchange_device
     _maybe_exchange_device _get_nvml_device_index
 """
-_INERT = "device device_of _DeviceGuard stream StreamContext Stream ExternalStream Event MemPool use_mem_pool CUDAGraph"
+_INERT = "device device_of _DeviceGuard stream StreamContext Stream ExternalStream Event MemPool CUDAGraph"
 
 
 class _Inert(contextlib.nullcontext[Any]):
@@ -37,6 +37,12 @@ class _Inert(contextlib.nullcontext[Any]):
             raise AttributeError(name)
         answers = {"elapsed_time": 1.0, "query": True, "record_event": self, "pool": (0, 0)}
         return lambda *args, **kwargs: answers.get(name)
+
+
+@contextlib.contextmanager
+def _use_mem_pool(*args: Any, **kwargs: Any) -> Iterator[None]:
+    """Made as torch's own is, since Dynamo unwraps it."""
+    yield
 
 
 def _always(value: Any) -> Callable[..., Any]:
@@ -70,6 +76,7 @@ def patch_cuda_module(torch: Any, card: Device, patches: Patches, *, has_results
     patches.set(cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation or real_bf16(False))
     for name in _INERT.split():
         patches.set(cuda, name, type(name, (_Inert,), {"device": torch.device("cuda", 0)}))
+    patches.set(cuda, "use_mem_pool", _use_mem_pool)
     for name in ("Stream", "Event"):
         patches.make_instead(torch, name, getattr(cuda, name))
     stream = cuda.Stream()

@@ -21,5 +21,7 @@ def fake_cuda(torch: Any, card: Device | None = None, *, has_results: bool = Fal
     mode = tensors.keep_on_cpu(patches, has_results=has_results)
     utilities.patch_utilities(mode, patches)
     custom_ops.run_cuda_kernels_on_cpu(mode, patches)
-    patches.after_import("torch._dynamo", lambda dynamo: torch_compile.compile_for_gpu(card, mode, patches))
+    patches.after_import(
+        "torch._dynamo", lambda dynamo: torch_compile.compile_for_gpu(card, mode, patches, has_results=has_results)
+    )
     return patches

@@ -19,7 +19,7 @@ from strata_kernels.interop.patches import Patches
 from strata_kernels.runtime.driver import Device
 
 
-def compile_for_gpu(card: Device, mode: CpuAsCuda, patches: Patches) -> None:
+def compile_for_gpu(card: Device, mode: CpuAsCuda, patches: Patches, *, has_results: bool) -> None:
     _hide_from_dynamo(mode, patches)
     _fake_as_on_gpu(mode, patches)
     _lend_device_guard()
@@ -28,9 +28,15 @@ def compile_for_gpu(card: Device, mode: CpuAsCuda, patches: Patches) -> None:
     patches.wrap(torch.autograd, "_engine_run_backward", _refuse_to_trace)
     guards = torch._C._dynamo.guards
     patches.set(guards, "_empty_strided_cuda", zeros)
-    for check in ("assert_size_stride", "assert_alignment"):  # the CPU's ops lay their results out otherwise
-        patches.set(guards, check, lambda *args: True)
     patches.after_import("torch._inductor.compile_fx", lambda module: _patch_inductor(module, patches))
+    if has_results:  # a simulator's times say nothing, and where all are equal, a kernel's first config wins
+        patches.after_import(
+            "torch._inductor.runtime.triton_heuristics",
+            lambda module: patches.set(module.CachingAutotuner, "bench", lambda *args, **kwargs: 1.0),
+        )
+    else:  # the CPU's ops may lay their results out otherwise, which matters only to a kernel that runs
+        for check in ("assert_size_stride", "assert_alignment"):
+            patches.set(guards, check, lambda *args: True)
 
 
 def _hide_from_dynamo(mode: CpuAsCuda, patches: Patches) -> None:

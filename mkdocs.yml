@@ -31,6 +31,7 @@ nav:
       - extensions.md
       - platforms.md
       - verifying.md
+      - simulator.md
       - scaling.md
       - releasing.md
       - audit.md

@@ -19,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # Many tests compare values, and then look in the code for an instruction that only a newer card has.
+# For Pascal, a cuobjdump of CUDA 13 cannot even list the code.
 _READS_CODE = re.compile(r"asm\b|ptx|sass|ttgir|ttir|llir|pattern")
 _FAILURES = "refused", "wrong", "crashed", "stopped by the simulator"
 _REFUSED = re.compile(r"TooLargeError|UncompilableError|OutOfResources|PTXASError|RuntimeError|CompilationError")
@@ -65,7 +66,7 @@ def kind_of(row: dict) -> str:
         return row["outcome"]
     if "The simulator cannot run" in row["error"] or "the simulator found" in row["error"]:
         return "stopped by the simulator"
-    if row["error"].startswith(("AssertionError", "assert")) and _READS_CODE.search(row["line"]):
+    if row["error"].startswith(("AssertionError", "assert", "CalledProcessError")) and _READS_CODE.search(row["line"]):
         return "instruction's name"
     return "refused" if _REFUSED.search(row["error"].partition(":")[0]) else "wrong"
 

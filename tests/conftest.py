@@ -32,6 +32,8 @@ def pytest_pyfunc_call(pyfuncitem):
     def run():
         import strata_kernels.runtime.cache
 
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)  # OpenMP would wait for threads that only the parent has
         strata_kernels.runtime.cache._loaded.clear()
         strata_kernels.runtime.driver.device.cache_clear()
         try:

@@ -11,13 +11,13 @@ from strata_build.build import build_wheels
 from strata_build.project import Project
 from strata_build.project.fields import When
 from strata_build.release.wheel_files import find_wheels
-from strata_build.simulator.faults import Report, source_of
-from strata_build.simulator.ptx.syntax import Module, Scope, Statement, parse
+from strata_build.simulator.faults import FaultReport, source_of
+from strata_build.simulator.ptx.syntax import PtxModule, Scope, Statement, parse
 from strata_kernels.format.entries import Variant
 from strata_kernels.format.manifest import Manifest
 
 
-def with_lines(report: Report, project: Project, manifest: Manifest) -> Report:
+def with_lines(report: FaultReport, project: Project, manifest: Manifest) -> FaultReport:
     """A report on any other kernel is given back as it is."""
     kernels = {kernel.name: kernel for kernel in project.device_kernels}
     variant = next((each for each in manifest.variants() if each.ptx_sha256 == report.ptx_sha256), None)
@@ -39,7 +39,7 @@ def with_lines(report: Report, project: Project, manifest: Manifest) -> Report:
     return report.with_sources([sources.get(site.ptx_line, "") for site in report.sites])
 
 
-def _module_of(manifest: Manifest, variant: Variant) -> Module:
+def _module_of(manifest: Manifest, variant: Variant) -> PtxModule:
     return parse(manifest.read(variant.ptx, variant.ptx_sha256).decode())
 
 
@@ -50,7 +50,7 @@ def _in_project(name: str, project: Project) -> str:
     return str(next((path for path in candidates if path.is_file()), name))
 
 
-def _sources_by_line(shipped: Module, located: Module) -> dict[int, str]:
+def _sources_by_line(shipped: PtxModule, located: PtxModule) -> dict[int, str]:
     """Line information may change a few instructions, and the names of all registers."""
     ours, theirs = (
         [statement for function in module.functions.values() for statement in _statements(function.body)]

@@ -13,7 +13,7 @@ from typing import Any
 from strata_build.errors import BuildError
 from strata_build.simulator import compiling
 from strata_build.simulator.errors import FaultError, RefusedLaunchError, UnknownPtxError
-from strata_build.simulator.faults import Report
+from strata_build.simulator.faults import FaultReport
 from strata_build.simulator.gpu import DRIVER_VERSION, Gpu, LoadedModule
 from strata_build.simulator.programs import Program
 from strata_kernels import _launcher
@@ -54,14 +54,14 @@ class Skipped:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class RefusedKernel:
     reason: str
 
     def __str__(self) -> str:
         return f"{self.reason}."
 
 
-Event = Report | Skipped | Refusal
+Event = FaultReport | Skipped | RefusedKernel
 
 
 class _Attribute(ctypes.Structure):
@@ -103,7 +103,7 @@ class _Function:
 
 class _ThreadState(threading.local):
     events: list[Event] | None = None
-    locate: Callable[[Report], Report] | None = None
+    locate: Callable[[FaultReport], FaultReport] | None = None
 
 
 class Driver:
@@ -139,7 +139,7 @@ class Driver:
             self._thread.events = before
 
     @contextlib.contextmanager
-    def locating(self, locate: Callable[[Report], Report] | None) -> Iterator[None]:
+    def locating(self, locate: Callable[[FaultReport], FaultReport] | None) -> Iterator[None]:
         """`locate` adds the source lines to a fault in PTX that has none. It may launch."""
         before = self._thread.locate
         self._thread.locate = locate
@@ -151,7 +151,7 @@ class Driver:
     def _note(self, event: Event) -> None:
         (self.on_event if self._thread.events is None else self._thread.events.append)(event)
 
-    def _located(self, report: Report) -> Report:
+    def _located(self, report: FaultReport) -> FaultReport:
         if (locate := self._thread.locate) and not report.sites[0].source:
             with self.locating(None):
                 return locate(report)
@@ -171,7 +171,7 @@ class Driver:
                 return status
             except Exception as error:
                 reason = str(error) if isinstance(error, ExplainedError) else traceback.format_exc()
-                self._note(Refusal(reason))
+                self._note(RefusedKernel(reason))
                 return _fail(_NOT_SUPPORTED, reason)
 
         return callback

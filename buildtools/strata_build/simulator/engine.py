@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.2
 _SECONDS_BEFORE_ESTIMATE = 2.0
 
 
-class Launch(NamedTuple):
+class SimulatedLaunch(NamedTuple):
     program: Program
     grid: tuple[int, ...]
     block: tuple[int, ...]
@@ -24,7 +24,7 @@ class Launch(NamedTuple):
     regions: Sequence[Region]  # in order, and apart
 
 
-class Machine(NamedTuple):
+class EngineSettings(NamedTuple):
     sm_count: int
     most_resident: int  # blocks, over all SMs
     moves_together: bool  # a warp's threads do
@@ -32,7 +32,7 @@ class Machine(NamedTuple):
     cores: int
 
 
-class Fault(ctypes.Structure):
+class NativeFault(ctypes.Structure):
     """As `Fault` in native/machine.h."""
 
     _fields_ = (
@@ -43,13 +43,13 @@ class Fault(ctypes.Structure):
     )
 
 
-class Progress(ctypes.Structure):
+class GridProgress(ctypes.Structure):
     _fields_ = (("blocks", c_uint64), ("instructions", c_uint64))
 
 
-class Outcome(NamedTuple):
+class LaunchEnd(NamedTuple):
     instructions: int  # of single threads, leaving out those whose guard was false
-    fault: Fault | None
+    fault: NativeFault | None
     estimate: float | None = None  # the seconds that it would have taken at least, if it was stopped for that
 
 
@@ -63,7 +63,9 @@ class _Launch(ctypes.Structure):
     )
 
 
-def run(launch: Launch, machine: Machine, seconds: float, on_wait: Callable[[float], None]) -> Outcome:
+def run(
+    launch: SimulatedLaunch, machine: EngineSettings, seconds: float, on_wait: Callable[[float], None]
+) -> LaunchEnd:
     """`on_wait` hears, several times a second, what fraction of the blocks is done."""
     program = launch.program
     parameters = Buffer(launch.parameters)
@@ -91,8 +93,8 @@ def run(launch: Launch, machine: Machine, seconds: float, on_wait: Callable[[flo
     engine = compiling.engine()
     engine.strata_start_grid.restype = ctypes.c_void_p
     engine.strata_wait_for_grid.restype = ctypes.c_bool
-    progress = Progress()
-    fault = Fault()
+    progress = GridProgress()
+    fault = NativeFault()
     answers = ctypes.c_double(_POLL_SECONDS), ctypes.byref(progress), ctypes.byref(fault)
     blocks = math.prod(launch.grid)
     start = time.monotonic()
@@ -103,8 +105,8 @@ def run(launch: Launch, machine: Machine, seconds: float, on_wait: Callable[[flo
             # The first blocks may be the longest, as under a causal mask, so only half of the estimate is believed.
             at_least = max(spent, spent * blocks / (progress.blocks + machine.cores) / 2)
             if at_least > seconds and spent > min(seconds, _SECONDS_BEFORE_ESTIMATE):
-                return Outcome(progress.instructions, None, at_least)
+                return LaunchEnd(progress.instructions, None, at_least)
             on_wait(progress.blocks / blocks)
     finally:
         engine.strata_end_grid(grid)
-    return Outcome(progress.instructions, fault if fault.kind else None)
+    return LaunchEnd(progress.instructions, fault if fault.kind else None)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from strata_kernels.errors import StrataError
 
 if TYPE_CHECKING:
-    from strata_build.simulator.faults import Report
+    from strata_build.simulator.faults import FaultReport
 
 
 class UnknownPtxError(StrataError):
@@ -19,6 +19,6 @@ class RefusedLaunchError(StrataError):
 class FaultError(StrataError):
     """A kernel did something wrong, which a real card may hide."""
 
-    def __init__(self, report: "Report") -> None:
+    def __init__(self, report: "FaultReport") -> None:
         super().__init__(str(report))
         self.report = report

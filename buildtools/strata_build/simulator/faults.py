@@ -5,14 +5,14 @@ import linecache
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from strata_build.simulator.engine import Fault, Launch
-from strata_build.simulator.ptx.syntax import Module, SourceLine, Statement
+from strata_build.simulator.engine import NativeFault, SimulatedLaunch
+from strata_build.simulator.ptx.syntax import PtxModule, SourceLine, Statement
 
 _NOBODY = 0xFFFFFFFF
 _NEARBY = 1 << 16
 
 
-class Kind(enum.IntEnum):
+class FaultKind(enum.IntEnum):
     """As `FaultKind` in native/machine.h."""
 
     OUTSIDE_GLOBAL = 1
@@ -33,14 +33,14 @@ class Kind(enum.IntEnum):
     UNDEFINED = enum.auto()
 
 
-HANGS = {Kind.HANG, Kind.HANG_IN_STEP}
+HANGS = {FaultKind.HANG, FaultKind.HANG_IN_STEP}
 _OF_TWO_THREADS = {
-    Kind.RACE,
-    Kind.COPY_IN_FLIGHT,
-    Kind.NOT_REACHED,
-    Kind.SKIPPED_BARRIER,
-    Kind.OTHER_BARRIER,
-    Kind.HANG_IN_STEP,
+    FaultKind.RACE,
+    FaultKind.COPY_IN_FLIGHT,
+    FaultKind.NOT_REACHED,
+    FaultKind.SKIPPED_BARRIER,
+    FaultKind.OTHER_BARRIER,
+    FaultKind.HANG_IN_STEP,
 }
 
 
@@ -63,15 +63,15 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Report:
+class FaultReport:
     kernel: str
     ptx_sha256: str
-    kind: Kind
+    kind: FaultKind
     what: str
     sites: tuple[Site, ...]  # the thread at fault comes first
     note: str = ""
 
-    def with_sources(self, sources: Sequence[str]) -> "Report":
+    def with_sources(self, sources: Sequence[str]) -> "FaultReport":
         sites = (replace(site, source=source) for site, source in zip(self.sites, [*sources, ""], strict=False))
         return replace(self, sites=tuple(sites))
 
@@ -79,64 +79,64 @@ class Report:
         return "\n  ".join([f"{self.kernel}: {self.what}.", *map(str, self.sites), *filter(None, [self.note])])
 
 
-def report_of(fault: Fault, launch: Launch) -> Report:
-    kind = Kind(fault.kind)
+def report_of(fault: NativeFault, launch: SimulatedLaunch) -> FaultReport:
+    kind = FaultKind(fault.kind)
     thread = _thread(fault.thread, launch)
     other = _thread(fault.other_thread, launch)
     sites = [_site(thread, fault.op, launch)]
     if kind in _OF_TWO_THREADS and fault.other_thread != _NOBODY:
         sites.append(_site(other, fault.other_op, launch))
     what = f"{thread} of block ({', '.join(map(str, fault.block))}) {_what(kind, fault, launch, other)}"
-    return Report(launch.program.name, launch.program.module.sha256, kind, what, tuple(sites))
+    return FaultReport(launch.program.name, launch.program.module.sha256, kind, what, tuple(sites))
 
 
-def _what(kind: Kind, fault: Fault, launch: Launch, other: str) -> str:
+def _what(kind: FaultKind, fault: NativeFault, launch: SimulatedLaunch, other: str) -> str:
     program = launch.program
     access = f"{'writes' if fault.is_write else 'reads'} {fault.size} byte{'s' if fault.size > 1 else ''}"
     offset = fault.address - (2**32 if 2**31 <= fault.address < 2**32 else 0)
     in_shared = f"{access} of shared memory at offset {offset}"
     match kind:
-        case Kind.OUTSIDE_GLOBAL:
+        case FaultKind.OUTSIDE_GLOBAL:
             return f"{access} outside every tensor's storage, {_whereabouts(fault.address, launch)}"
-        case Kind.OUTSIDE_SHARED:
+        case FaultKind.OUTSIDE_SHARED:
             return f"{in_shared}, outside the block's {program.static_shared + launch.dynamic_shared} bytes"
-        case Kind.OUTSIDE_LOCAL:
+        case FaultKind.OUTSIDE_LOCAL:
             return f"{access} of local memory at offset {offset}, outside its {program.local_bytes} bytes"
-        case Kind.OUTSIDE_PARAMETERS:
+        case FaultKind.OUTSIDE_PARAMETERS:
             return f"{access} at offset {offset} of its parameters, which are {len(launch.parameters)} constant bytes"
-        case Kind.MISALIGNED:
+        case FaultKind.MISALIGNED:
             return (
                 f"{access} at the misaligned address {fault.address:#x}, which is no multiple of {fault.other_thread}"
             )
-        case Kind.NEVER_WRITTEN:
+        case FaultKind.NEVER_WRITTEN:
             return f"{in_shared}, which was never written"
-        case Kind.RACE:
+        case FaultKind.RACE:
             earlier = "read" if fault.is_write else "write"
             return f"{in_shared}, which races with a {earlier} by {other}: no barrier is between them"
-        case Kind.COPY_IN_FLIGHT:
+        case FaultKind.COPY_IN_FLIGHT:
             return f"{in_shared}, which races with a cp.async that {other} has not waited for"
-        case Kind.NOT_REACHED if fault.other_thread == _NOBODY:
+        case FaultKind.NOT_REACHED if fault.other_thread == _NOBODY:
             return "waits at a barrier that not all reach: it counts on more threads than are left"
-        case Kind.NOT_REACHED | Kind.OTHER_BARRIER:
+        case FaultKind.NOT_REACHED | FaultKind.OTHER_BARRIER:
             return f"waits at a barrier that not all reach: {other} waits somewhere else"
-        case Kind.SKIPPED_BARRIER:
+        case FaultKind.SKIPPED_BARRIER:
             return f"waits at a barrier that not all reach: {other} went round it"
-        case Kind.HANG:
+        case FaultKind.HANG:
             unstarted = f", and {fault.address} more blocks cannot start until one ends" if fault.address else ""
             return f"hangs: it is in a loop that no running thread will ever end{unstarted}"
-        case Kind.HANG_IN_STEP:
+        case FaultKind.HANG_IN_STEP:
             return (
                 f"can hang on Pascal, where a warp's threads move together: {other} cannot go on until this loop ends. "
                 "Do what the loop waits for inside it, or let one thread of each warp wait"
             )
-        case Kind.TRAP:
+        case FaultKind.TRAP:
             return "runs a trap"
-        case Kind.ASSERTION:
+        case FaultKind.ASSERTION:
             return f"fails the assertion {fault.text.decode(errors='replace')}"
     return str(fault.text.decode())
 
 
-def _whereabouts(address: int, launch: Launch) -> str:
+def _whereabouts(address: int, launch: SimulatedLaunch) -> str:
     """Beside the nearest storage that a parameter points into."""
     near = []
     for number, parameter in enumerate(launch.program.parameters):
@@ -150,19 +150,19 @@ def _whereabouts(address: int, launch: Launch) -> str:
     return f"at offset {offset} of the {size} bytes that parameter {number} points into"
 
 
-def _thread(number: int, launch: Launch) -> str:
+def _thread(number: int, launch: SimulatedLaunch) -> str:
     width, height, depth = launch.block
     if height == depth == 1:
         return f"thread {number}"
     return f"thread ({number % width}, {number // width % height}, {number // width // height})"
 
 
-def _site(thread: str, op: int, launch: Launch) -> Site:
+def _site(thread: str, op: int, launch: SimulatedLaunch) -> Site:
     statement = launch.program.statements[op]
     return Site(thread, str(statement), statement.place.line, source_of(statement, launch.program.module))
 
 
-def source_of(statement: Statement, module: Module) -> str:
+def source_of(statement: Statement, module: PtxModule) -> str:
     if not (source := statement.place.source):
         return ""
     # What was inlined from a toolkit's header or from Triton's own functions says little, so its caller is named too.
@@ -170,7 +170,7 @@ def source_of(statement: Statement, module: Module) -> str:
     return _spelled(source, module) + (f"\n    called from {caller}" if caller else "")
 
 
-def _spelled(source: SourceLine, module: Module) -> str:
+def _spelled(source: SourceLine, module: PtxModule) -> str:
     file = module.files.get(source.file, "?")
     text = linecache.getline(file, source.line).strip()[:160]
     return f"{file}:{source.line}{f': {text}' if text else ''}"

@@ -101,10 +101,10 @@ class Gpu:
             raise RefusedLaunchError(f"a cooperative grid has {math.prod(grid)} blocks, and the card holds {resident}")
         moves_together = "nanosleep" not in self.arch.features  # it came with threads that are scheduled apart
         cores = self.options.cores or self._cores
-        machine = engine.Machine(self.card.sm_count, resident, moves_together, self.options.checks, cores)
+        machine = engine.EngineSettings(self.card.sm_count, resident, moves_together, self.options.checks, cores)
         with self._lock:
             regions = _merged([*self._storages(), *program.memory.regions])
-            launch = engine.Launch(program, tuple(grid), tuple(block), shared, parameters, regions)
+            launch = engine.SimulatedLaunch(program, tuple(grid), tuple(block), shared, parameters, regions)
             start = time.perf_counter()
             outcome = engine.run(launch, machine, self.options.seconds, lambda done: self._show(program, done))
             self.totals.seconds += time.perf_counter() - start

@@ -14,7 +14,7 @@ from strata_build.simulator.ptx.ordering import ordered_blocks
 from strata_build.simulator.ptx.registers import NARROW_BYTES, allocate
 from strata_build.simulator.ptx.steps import Constant, Step
 from strata_build.simulator.ptx.storage import ModuleMemory, Symbol
-from strata_build.simulator.ptx.syntax import Function, Module, Statement
+from strata_build.simulator.ptx.syntax import Function, PtxModule, Statement
 from strata_build.simulator.ptx.word_swaps import allow_overhang
 
 _OP = struct.Struct("QQ3qiIIBBBx")  # as `Op` in native/machine.h
@@ -34,7 +34,7 @@ class Buffer:
 @dataclass(frozen=True)
 class Program:
     name: str
-    module: Module
+    module: PtxModule
     memory: ModuleMemory
     statements: list[Statement]  # that each op comes from
     ops: Buffer
@@ -48,7 +48,7 @@ class Program:
     required_block: tuple[int, ...] | None
 
 
-def translate(module: Module, memory: ModuleMemory, kernel: Function) -> Program:
+def translate(module: PtxModule, memory: ModuleMemory, kernel: Function) -> Program:
     """Raises UnknownPtxError."""
     if "cluster" in kernel.directives and math.prod(_sizes(kernel, "reqnctapercluster") or ()) > 1:
         raise UnknownPtxError("clusters of blocks")

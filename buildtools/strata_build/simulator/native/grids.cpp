@@ -11,7 +11,7 @@
 
 namespace strata {
 
-// As `Progress` in engine.py.
+// As `GridProgress` in engine.py.
 struct Progress {
   u64 blocks, instructions;
 };

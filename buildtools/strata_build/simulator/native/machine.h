@@ -49,13 +49,13 @@ struct Launch {
   u32 checks;          // shared memory is watched for races
 };
 
-// As `Kind` in faults.py.
+// As `FaultKind` in faults.py.
 enum FaultKind : u32 {
   NO_FAULT, OUTSIDE_GLOBAL, OUTSIDE_SHARED, OUTSIDE_LOCAL, OUTSIDE_PARAMETERS, MISALIGNED, NEVER_WRITTEN, RACE,
   COPY_IN_FLIGHT, NOT_REACHED, SKIPPED_BARRIER, OTHER_BARRIER, HANG, HANG_IN_STEP, TRAP, ASSERTION, UNDEFINED
 };
 
-// As `Fault` in engine.py.
+// As `NativeFault` in engine.py.
 struct Fault {
   u64 address;
   u32 kind, size, is_write;

@@ -8,9 +8,9 @@ from strata_build.simulator.errors import UnknownPtxError
 from strata_build.simulator.instructions.model import Flow, Form
 from strata_build.simulator.instructions.table import semantics_of
 from strata_build.simulator.ptx.literals import bits_of_literal, integer_in
-from strata_build.simulator.ptx.steps import Constant, FlatKernel, Guard, Register, Step, Target, Value
+from strata_build.simulator.ptx.steps import BranchTarget, Constant, FlatKernel, Guard, Register, Step, Value
 from strata_build.simulator.ptx.storage import WINDOWS, Layout, ModuleMemory, Symbol
-from strata_build.simulator.ptx.syntax import NAME, Function, Label, Module, Scope, Statement, Variable, bits_of
+from strata_build.simulator.ptx.syntax import NAME, Function, Label, PtxModule, Scope, Statement, Variable, bits_of
 
 _OPERAND = re.compile(r"\s*(\[[^\]]*\]|\{[^}]*\}|[^,]+)\s*,?")
 _NAMED = re.compile(rf"(!?)\s*({NAME})(?:\.(\w+))?\s*([-+].*)?")
@@ -19,7 +19,7 @@ _SPACE = re.compile(r"\.(global|const|shared|local|param)\b(?:::\w+)?")
 _BUILT_IN = ("vprintf", "__assertfail")
 _MOST_STEPS = 1_000_000  # the checks keep a step's number in 20 bits
 
-_Meaning = Register | Symbol | Target | tuple[str, ...]
+_Meaning = Register | Symbol | BranchTarget | tuple[str, ...]
 
 
 @dataclass
@@ -37,21 +37,21 @@ class _Operands:
     selectors: list[str] = field(default_factory=list)
 
 
-def flatten(module: Module, memory: ModuleMemory, kernel: Function) -> FlatKernel:
+def flatten(module: PtxModule, memory: ModuleMemory, kernel: Function) -> FlatKernel:
     """Raises UnknownPtxError."""
     return _Flattener(module, memory).flatten(kernel)
 
 
 class _Flattener:
-    def __init__(self, module: Module, memory: ModuleMemory) -> None:
+    def __init__(self, module: PtxModule, memory: ModuleMemory) -> None:
         self._module = module
         self._memory = memory
-        self._steps: list[Step | Target] = []
+        self._steps: list[Step | BranchTarget] = []
         self._is_wide: list[bool] = []
         self._local = Layout("local")
         self._top = _Names(None, dict(memory.symbols))
         self._names = self._top
-        self._calls: list[tuple[str, Target]] = []  # the functions that are being put in line, and their ends
+        self._calls: list[tuple[str, BranchTarget]] = []  # the functions that are being put in line, and their ends
         self._statement: Statement
         self._shared: dict[str, Symbol] = {}
 
@@ -85,7 +85,7 @@ class _Flattener:
     def _add_scope(self, scope: Scope, names: _Names) -> None:
         outer = self._names
         self._names = names
-        names.known |= {item.name: item.targets or Target() for item in scope.items if isinstance(item, Label)}
+        names.known |= {item.name: item.targets or BranchTarget() for item in scope.items if isinstance(item, Label)}
         for item in scope.items:
             if isinstance(item, Statement):
                 self._add_statement(item)
@@ -93,7 +93,7 @@ class _Flattener:
                 self._add_scope(item, _Names(names))
             elif isinstance(item, Variable):
                 self._declare(item)
-            elif isinstance(target := names.known[item.name], Target):
+            elif isinstance(target := names.known[item.name], BranchTarget):
                 self._steps.append(target)
         self._names = outer
 
@@ -137,7 +137,7 @@ class _Flattener:
         elif name in ("ret", "exit"):
             self._steps.append(Step(statement, Flow.EXIT, guard, is_counted=True))
         elif name in ("call", "brx"):
-            after = Target()
+            after = BranchTarget()
             if guard:
                 self._branch(after, guard._replace(is_inverted=not guard.is_inverted))
             (self._add_call if name == "call" else self._add_table_branch)(statement.operands, after)
@@ -150,15 +150,15 @@ class _Flattener:
             raise UnknownPtxError(f"the guard {text}, which is no predicate")
         return Guard(register, text.startswith("@!"))
 
-    def _target(self, name: str) -> Target:
-        if not isinstance(target := self._look_up(name), Target):
+    def _target(self, name: str) -> BranchTarget:
+        if not isinstance(target := self._look_up(name), BranchTarget):
             raise UnknownPtxError(f"a branch to {name}, which is no label")
         return target
 
-    def _branch(self, target: Target, guard: Guard | None, *, is_counted: bool = False) -> None:
+    def _branch(self, target: BranchTarget, guard: Guard | None, *, is_counted: bool = False) -> None:
         self._steps.append(Step(self._statement, Flow.BRANCH, guard, target=target, is_counted=is_counted))
 
-    def _add_table_branch(self, operands: str, after: Target) -> None:
+    def _add_table_branch(self, operands: str, after: BranchTarget) -> None:
         index, table = (each.strip() for each in operands.split(","))
         chosen = self._value(index, _Operands())
         names = self._look_up(table)
@@ -167,7 +167,7 @@ class _Flattener:
             self._branch(self._target(str(name)), Guard(is_chosen, False))
         self._emit(Form("trap", ()), [])
 
-    def _add_call(self, operands: str, after: Target) -> None:
+    def _add_call(self, operands: str, after: BranchTarget) -> None:
         if not (call := _CALL.fullmatch(operands)):
             raise UnknownPtxError("a call through a function pointer")
         name = call[2]

@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from strata_build.simulator.instructions.model import Flow
-from strata_build.simulator.ptx.steps import Step, Target
+from strata_build.simulator.ptx.steps import BranchTarget, Step
 
 
 @dataclass(eq=False)
 class BasicBlock:
-    start: Target
+    start: BranchTarget
     steps: list[Step] = field(default_factory=list)
-    following: list[Target] = field(default_factory=list)  # where it branches, and then where it falls through
+    following: list[BranchTarget] = field(default_factory=list)  # where it branches, and then where it falls through
 
 
-def ordered_blocks(steps: list[Step | Target]) -> list[BasicBlock]:
+def ordered_blocks(steps: list[Step | BranchTarget]) -> list[BasicBlock]:
     """Each block ends with the branches that its new place needs. What cannot be reached is left out."""
     blocks = _split(steps)
     first = next(iter(blocks))
@@ -37,14 +37,16 @@ def _falls_through(step: Step) -> bool:
     return bool(step.guard) or step.flow not in (Flow.BRANCH, Flow.EXIT)
 
 
-def _split(steps: list[Step | Target]) -> dict[Target, BasicBlock]:
+def _split(steps: list[Step | BranchTarget]) -> dict[BranchTarget, BasicBlock]:
     """Labels that stand together become one, so that no block is empty."""
-    blocks = [BasicBlock(Target())]
-    same: dict[Target | None, Target] = {}
+    blocks = [BasicBlock(BranchTarget())]
+    same: dict[BranchTarget | None, BranchTarget] = {}
     for item in steps:
-        if blocks[-1].steps and (isinstance(item, Target) or blocks[-1].steps[-1].flow in (Flow.BRANCH, Flow.EXIT)):
-            blocks.append(BasicBlock(Target()))
-        if isinstance(item, Target):
+        if blocks[-1].steps and (
+            isinstance(item, BranchTarget) or blocks[-1].steps[-1].flow in (Flow.BRANCH, Flow.EXIT)
+        ):
+            blocks.append(BasicBlock(BranchTarget()))
+        if isinstance(item, BranchTarget):
             same[item] = blocks[-1].start
         else:
             blocks[-1].steps.append(item)
@@ -59,13 +61,13 @@ def _split(steps: list[Step | Target]) -> dict[Target, BasicBlock]:
 
 
 def _depth_first(
-    first: Target, following: Callable[[Target], Iterable[Target]]
-) -> tuple[list[Target], dict[Target, list[Target]]]:
+    first: BranchTarget, following: Callable[[BranchTarget], Iterable[BranchTarget]]
+) -> tuple[list[BranchTarget], dict[BranchTarget, list[BranchTarget]]]:
     """The blocks in the order in which they are finished, and for each loop's head, the blocks that go back to it."""
     finished = []
     loops = defaultdict(list)
     seen = {first}
-    path: dict[Target, Iterator[Target]] = {first: iter(following(first))}
+    path: dict[BranchTarget, Iterator[BranchTarget]] = {first: iter(following(first))}
     while path:
         start = next(reversed(path))
         if (after := next(path[start], None)) is None:
@@ -78,14 +80,14 @@ def _depth_first(
     return finished, loops
 
 
-def _add_loop_ends(blocks: dict[Target, BasicBlock], first: Target) -> defaultdict[Target, int]:
+def _add_loop_ends(blocks: dict[BranchTarget, BasicBlock], first: BranchTarget) -> defaultdict[BranchTarget, int]:
     """Gives each loop one way back, where its lanes meet, and tells how many loops each block is in."""
     reached, loops = _depth_first(first, lambda start: blocks[start].following)
     before = defaultdict(list)
     for start in reached:
         for after in blocks[start].following:
             before[after].append(start)
-    depths: defaultdict[Target, int] = defaultdict(int)
+    depths: defaultdict[BranchTarget, int] = defaultdict(int)
     for head, ends in loops.items():
         body = {head}
         waiting = [*ends]
@@ -98,7 +100,7 @@ def _add_loop_ends(blocks: dict[Target, BasicBlock], first: Target) -> defaultdi
     for head, ends in loops.items():
         if len(ends) > 1:
             back = Step(blocks[ends[-1]].steps[-1].statement, Flow.BRANCH, target=head)
-            end = BasicBlock(Target(), [back], [head])
+            end = BasicBlock(BranchTarget(), [back], [head])
             blocks[end.start] = end
             depths[end.start] = depths[head]
             for start in ends:
@@ -106,7 +108,7 @@ def _add_loop_ends(blocks: dict[Target, BasicBlock], first: Target) -> defaultdi
     return depths
 
 
-def _redirect(block: BasicBlock, old: Target, new: Target) -> None:
+def _redirect(block: BasicBlock, old: BranchTarget, new: BranchTarget) -> None:
     block.following = [new if each is old else each for each in block.following]
     if block.steps[-1].target is old:
         block.steps[-1] = block.steps[-1]._replace(target=new)

@@ -4,7 +4,7 @@ import heapq
 from typing import NamedTuple
 
 from strata_build.simulator.ptx.ordering import BasicBlock
-from strata_build.simulator.ptx.steps import Register, Step, Target
+from strata_build.simulator.ptx.steps import BranchTarget, Register, Step
 
 NARROW_BYTES = 128  # 32 bits for each of 32 lanes
 
@@ -38,7 +38,7 @@ def _read_by(step: Step) -> list[Register]:
 def _lifetimes(blocks: list[BasicBlock]) -> dict[Register, tuple[int, int]]:
     """From a register's first step to its last, and over every loop that may carry its value round."""
     spans: dict[Register, tuple[int, int]] = {}
-    starts: dict[Target, int] = {}
+    starts: dict[BranchTarget, int] = {}
     loops = []
     position = 0
     for block in blocks:
@@ -57,9 +57,9 @@ def _lifetimes(blocks: list[BasicBlock]) -> dict[Register, tuple[int, int]]:
     return spans
 
 
-def _needed_at_starts(blocks: list[BasicBlock]) -> dict[Target, set[Register]]:
-    needed: dict[Target, set[Register]] = {}
-    written: dict[Target, set[Register]] = {}
+def _needed_at_starts(blocks: list[BasicBlock]) -> dict[BranchTarget, set[Register]]:
+    needed: dict[BranchTarget, set[Register]] = {}
+    written: dict[BranchTarget, set[Register]] = {}
     for block in blocks:
         own = needed[block.start] = set()
         written[block.start] = {register for step in block.steps for register in step.results}

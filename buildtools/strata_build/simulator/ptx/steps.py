@@ -16,7 +16,7 @@ Register = int
 Value = Register | Constant
 
 
-class Target:
+class BranchTarget:
     """A place that branches go to. Each is only itself."""
 
 
@@ -33,13 +33,13 @@ class Step(NamedTuple):
     results: tuple[Register, ...] = ()
     sources: tuple[Value, ...] = ()
     offsets: tuple[int, ...] = ()
-    target: Target | None = None
+    target: BranchTarget | None = None
     is_counted: bool = False  # it is the statement itself, and not a part of its translation
 
 
 @dataclass(frozen=True)
 class FlatKernel:
-    steps: list[Step | Target]
+    steps: list[Step | BranchTarget]
     is_wide: list[bool]  # for each register
     parameters: list[Symbol]
     static_shared: int  # dynamic shared memory starts here

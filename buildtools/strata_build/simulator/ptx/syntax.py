@@ -29,7 +29,7 @@ _SPACES = ("reg", "global", "const", "shared", "local", "param")
 _IGNORED = (".pragma", ".callprototype", ".calltargets")
 
 
-class Place(NamedTuple):
+class PtxPlace(NamedTuple):
     line: int  # of the PTX
     source: "SourceLine | None"
 
@@ -44,7 +44,7 @@ class Statement(NamedTuple):
     guard: str
     opcode: str
     operands: str
-    place: Place
+    place: PtxPlace
 
     def __str__(self) -> str:
         return " ".join(f"{self.guard} {self.opcode} {self.operands}".split())
@@ -79,16 +79,16 @@ class Function(NamedTuple):
 
 
 @dataclass
-class Module:
+class PtxModule:
     sha256: str  # of its text
     files: dict[int, str] = field(default_factory=dict)
     variables: list[Variable] = field(default_factory=list)
     functions: dict[str, Function] = field(default_factory=dict)
 
 
-def parse(text: str) -> Module:
+def parse(text: str) -> PtxModule:
     """Raises UnknownPtxError."""
-    module = Module(hashlib.sha256(text.encode()).hexdigest())
+    module = PtxModule(hashlib.sha256(text.encode()).hexdigest())
     text = _COMMENT.sub(lambda found: found[1] or found[2] or "\n" * found[0].count("\n"), text)
     top = Scope()
     scopes = [top]
@@ -101,7 +101,7 @@ def parse(text: str) -> Module:
             line += text.count("\n", counted, piece.start("opcode"))
             counted = piece.start("opcode")
             guard = (piece["guard"] or "").strip()
-            items.append(Statement(guard, piece["opcode"], piece["operands"], Place(line, lines.current)))
+            items.append(Statement(guard, piece["opcode"], piece["operands"], PtxPlace(line, lines.current)))
         elif piece["directive"] == "loc":
             lines.move_to(piece["rest"])
         elif piece["directive"]:
@@ -149,7 +149,7 @@ class _SourceLines:
             self.current = self._known[file, line, column] = SourceLine(int(file), int(line), caller)
 
 
-def _read_directive(module: Module, name: str, rest: str) -> None:
+def _read_directive(module: PtxModule, name: str, rest: str) -> None:
     if name == "file":
         module.files[int(rest.split()[0])] = "/".join(re.findall(r'"([^"]*)"', rest))
     elif name == "address_size" and rest.strip() != "64":

@@ -7,24 +7,24 @@ can fault on that, and the swap leaves that half as it was.
 import re
 
 from strata_build.simulator.instructions.memory import OVERHANGING
-from strata_build.simulator.ptx.steps import Step, Target
+from strata_build.simulator.ptx.steps import BranchTarget, Step
 
 _SWAP = re.compile(r"atom\b.*\.cas\b.*\.b32")
 _LOAD = re.compile(r"ld\b.*\.[bu]32")
 
 
-def allow_overhang(steps: list[Step | Target]) -> list[Step | Target]:
+def allow_overhang(steps: list[Step | BranchTarget]) -> list[Step | BranchTarget]:
     """Marks each load of a word from an address that a swap uses."""
     swapped = {_address(step, _SWAP) for step in steps} - {None}
     return [_marked(step) if _address(step, _LOAD) in swapped else step for step in steps] if swapped else steps
 
 
-def _address(step: Step | Target, opcode: re.Pattern[str]) -> object:
+def _address(step: Step | BranchTarget, opcode: re.Pattern[str]) -> object:
     if isinstance(step, Step) and step.form and len(step.results) == 1 and opcode.fullmatch(step.form.opcode):
         return step.sources[0], step.offsets
     return None
 
 
-def _marked(step: Step | Target) -> Step:
+def _marked(step: Step | BranchTarget) -> Step:
     assert isinstance(step, Step) and step.form
     return step._replace(form=step.form._replace(opcode=f"{step.form.opcode}.{OVERHANGING}"))

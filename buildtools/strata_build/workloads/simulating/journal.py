@@ -4,17 +4,17 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from strata_build.simulator.driver import Event, Refusal, Skipped
-from strata_build.simulator.faults import Kind, Report, Site
+from strata_build.simulator.driver import Event, RefusedKernel, Skipped
+from strata_build.simulator.faults import FaultKind, FaultReport, Site
 from strata_build.workloads.hooks import append_row
 
 
 @dataclass
 class Findings:
     launches: dict[str, int] = field(default_factory=dict)  # that ran to their end, for each kernel
-    faults: list[Report] = field(default_factory=list)
+    faults: list[FaultReport] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
-    refusals: list[Refusal] = field(default_factory=list)
+    refusals: list[RefusedKernel] = field(default_factory=list)
     misses: list[str] = field(default_factory=list)
 
 
@@ -39,11 +39,11 @@ class Journal:
                     found.launches[kernel] = found.launches.get(kernel, 0) + 1
                 case {"miss": why} if why not in found.misses:
                     found.misses.append(why)
-                case {"Report": row}:
+                case {"FaultReport": row}:
                     sites = tuple(Site(**site) for site in row["sites"])
-                    found.faults.append(Report(**row | {"kind": Kind(row["kind"]), "sites": sites}))
+                    found.faults.append(FaultReport(**row | {"kind": FaultKind(row["kind"]), "sites": sites}))
                 case {"Skipped": row}:
                     found.skipped.append(Skipped(**row | {"grid": tuple(row["grid"])}))
-                case {"Refusal": row} if Refusal(**row) not in found.refusals:
-                    found.refusals.append(Refusal(**row))
+                case {"RefusedKernel": row} if RefusedKernel(**row) not in found.refusals:
+                    found.refusals.append(RefusedKernel(**row))
         return found

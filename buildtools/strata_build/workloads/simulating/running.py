@@ -45,8 +45,9 @@ def verifiable_archs(project: Project, recording: Recording) -> tuple[Arch, ...]
 def simulation_env(work: Path) -> dict[str, str]:
     """It also compiles the simulator, so that the workload's processes do not each start to."""
     compiling.prepare()
-    # What Inductor makes for the fake GPU must not be found by a later run on a real one.
-    return {"TRITON_INTERPRET": "0", "TORCHINDUCTOR_CACHE_DIR": str(work / "inductor")}
+    # A later run on a real GPU must not find what is made here. Triton's old code may also name another file.
+    caches = {"TORCHINDUCTOR_CACHE_DIR": str(work / "inductor"), "TRITON_CACHE_DIR": str(work / "triton")}
+    return caches | {"TRITON_INTERPRET": "0"}
 
 
 def simulate(

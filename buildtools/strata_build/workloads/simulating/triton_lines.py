@@ -10,13 +10,13 @@ from dataclasses import replace
 from typing import Any
 
 from strata_build.simulator.driver import Driver
-from strata_build.simulator.faults import HANGS, Report
+from strata_build.simulator.faults import HANGS, FaultReport
 from strata_build.workloads.references import Reference
 from strata_kernels.format.signature import Arguments
 from strata_kernels.interop.triton.plain_kernel import NoReferenceError
 
 
-def with_lines(report: Report, driver: Driver, reference: Reference, grid: Any, bound: Arguments) -> Report:
+def with_lines(report: FaultReport, driver: Driver, reference: Reference, grid: Any, bound: Arguments) -> FaultReport:
     try:
         function = reference.function
         values = reference.values(bound)
@@ -27,7 +27,7 @@ def with_lines(report: Report, driver: Driver, reference: Reference, grid: Any, 
         reference.plain.launch(grid, values)
     for again in events:
         # The first run may have left a lock taken, so that the second hangs in another way.
-        if isinstance(again, Report) and (again.kind == report.kind or {again.kind, report.kind} <= HANGS):
+        if isinstance(again, FaultReport) and (again.kind == report.kind or {again.kind, report.kind} <= HANGS):
             sources = [site.source for site in again.sites]
             return report.with_sources(sources)
     start = f"{inspect.getsourcefile(function.fn)}:{function.fn.__code__.co_firstlineno}"

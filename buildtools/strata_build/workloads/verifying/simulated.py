@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from strata_build.simulator.card import simulate_card
-from strata_build.simulator.driver import Event, Refusal, Skipped
-from strata_build.simulator.faults import Report
+from strata_build.simulator.driver import Event, RefusedKernel, Skipped
+from strata_build.simulator.faults import FaultReport
 from strata_build.simulator.options import Options
 from strata_build.workloads.references import Reference
 from strata_build.workloads.simulating.triton_lines import with_lines
@@ -61,7 +61,7 @@ def _finding_of(event: Event) -> RunFinding:
     match event:
         case Skipped():
             return RunFinding("skipped", f"{_too_long(event)}. Its outputs are incomplete")
-        case Report():
+        case FaultReport():
             return RunFinding("failed", f"{event}\n  For its source line, run `strata-build simulate --project`.")
-        case Refusal():
+        case RefusedKernel():
             return RunFinding("failed", str(event))

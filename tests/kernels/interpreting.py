@@ -1,6 +1,6 @@
 """A cache that runs each variant's Triton source on the CPU, with the config that the build chose for it.
 
-It is for the archs that the simulator does not cover.
+It is for the archs and the platforms that the simulator does not cover.
 """
 
 import functools

@@ -16,6 +16,7 @@ FP16_LIMIT = tl.constexpr(2.0**16)
 GROUP = tl.constexpr(16)
 RUN = tl.constexpr(8)  # elements that one thread loads at once
 NEGLIGIBLE = tl.constexpr(2.0**-14)  # as a fraction of |x| @ |weight|. Rounding the result to bf16 takes up to 2**-8
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 FACTS = tl.constexpr(3)  # for each staged row: its shift, how many elements lost digits, and the sum of magnitudes
 
 
@@ -106,8 +107,10 @@ def doubtful_rows(sums, errors, floors):
 def groups_to_check(doubtful):
     """All of them if any row is doubtful, and otherwise none."""
     count = tl.max(doubtful) * (doubtful.shape[0] // GROUP)
-    # The mark tells the build to choose a tile by the spills of the code that usually runs.
-    return tl.inline_asm_elementwise("mov.b32 $0, $1; // slow path", "=r,r", [count], tl.int32, True, 1)
+    if not INTERPRETED:
+        # The mark tells the build to choose a tile by the spills of the code that usually runs.
+        count = tl.inline_asm_elementwise("mov.b32 $0, $1; // slow path", "=r,r", [count], tl.int32, True, 1)
+    return count
 
 
 @triton.jit

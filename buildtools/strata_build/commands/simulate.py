@@ -13,6 +13,7 @@ from strata_build.commands.arguments import asks_for_all, read_archs
 from strata_build.commands.cells import built_wheels, cell_wheel_at, unpacked
 from strata_build.errors import InputError
 from strata_build.project import Project, read_project
+from strata_build.project.files import find_settings
 from strata_build.project.reading import project_if_any
 from strata_build.release.wheel_files import WheelFile
 from strata_build.simulator.gpu import SIMULATED_ARCHS, USUAL_ARCH, why_not_simulated
@@ -24,7 +25,7 @@ from strata_matrix import Arch
 
 
 def run(args: argparse.Namespace) -> int:
-    project = read_project(args.project) if args.project else project_if_any(Path())
+    project = _project_of(args)
     workload = Workload.of(args.command, project)
     options = Options(checks=not args.no_race_checks, seconds=args.launch_limit)
     results = []
@@ -46,6 +47,12 @@ def run(args: argparse.Namespace) -> int:
     return 0 if ok else 1
 
 
+def _project_of(args: argparse.Namespace) -> Project | None:
+    if args.wheel:  # nothing is built, so its recordings need not exist
+        return project_if_any(Path())
+    return read_project(args.project or Path()) if args.project or find_settings(Path()) else None
+
+
 def _choose(args: argparse.Namespace, project: Project | None) -> list[tuple[Arch, WheelFile | None]]:
     if args.wheel:
         cell, wheel = cell_wheel_at(args.wheel)
@@ -54,7 +61,6 @@ def _choose(args: argparse.Namespace, project: Project | None) -> list[tuple[Arc
         return [(arch, wheel) for arch in _archs(None, [cell.arch])]
     if not project:
         return [(arch, None) for arch in _archs(args.arch, list(SIMULATED_ARCHS))]
-    project = read_project(project.folder)  # a build needs its recordings
     published = list(dict.fromkeys(cell.arch for cell in project.cells))
     archs = _archs(args.arch, published)
     if absent := [arch for arch in archs if arch not in published]:
@@ -80,7 +86,7 @@ def _archs(written: list[str] | None, offered: list[Arch]) -> list[Arch]:
 
 def _describe(title: str, result: SimulatedRun) -> Iterator[str]:
     found = result.findings
-    ran = f"{counted(sum(found.launches.values()), 'launch')} of {counted(len(found.launches), 'kernel')}"
+    ran = f"{counted(sum(found.launches.values()), 'launch', 'launches')} of {counted(len(found.launches), 'kernel')}"
     yield f"{title}: {'passed' if result.ok else 'FAILED'}. {ran} ran to the end."
     yield from (f"  compiled live: {why}" for why in found.misses)
     yield from (f"  skipped: {each}. Use smaller inputs, or a larger --launch-limit." for each in found.skipped)

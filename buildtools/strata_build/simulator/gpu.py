@@ -43,7 +43,6 @@ USUAL_ARCH = next(arch for arch in SIMULATED_ARCHS if "ldmatrix" in arch.feature
 class Totals:
     launches: int = 0
     instructions: int = 0
-    seconds: float = 0.0
 
 
 class LoadedModule:
@@ -105,9 +104,7 @@ class Gpu:
         with self._lock:
             regions = _merged([*self._storages(), *program.memory.regions])
             launch = engine.SimulatedLaunch(program, tuple(grid), tuple(block), shared, parameters, regions)
-            start = time.perf_counter()
             outcome = engine.run(launch, machine, self.options.seconds, lambda done: self._show(program, done))
-            self.totals.seconds += time.perf_counter() - start
             self.totals.launches += 1
             self.totals.instructions += outcome.instructions
         self._show(program, 1.0)
@@ -119,7 +116,8 @@ class Gpu:
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             now = f"; {program.name[:80]} is {done:.0%} done" if done < 1 else ""
-            print(f"Simulating {self.arch}: {counted(self.totals.launches, 'launch')} so far{now}", file=sys.stderr)
+            launches = counted(self.totals.launches, "launch", "launches")
+            print(f"Simulating {self.arch}: {launches} so far{now}", file=sys.stderr)
 
 
 def _check_sizes(program: Program, grid: tuple[int, ...], block: tuple[int, ...]) -> None:

@@ -6,6 +6,5 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
-def counted(count: int, noun: str) -> str:
-    plural = "es" if noun.endswith("ch") and not noun.endswith("arch") else "s"
-    return f"{count} {noun}{'' if count == 1 else plural}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count} {noun if count == 1 else plural or f'{noun}s'}"

@@ -140,6 +140,8 @@ def test_init_names_the_kernels_after_a_setup_pys_package(tmp_path, file):
         (NAMED + "[tool]\nstrata = 1", "tool.strata: must be a table"),
         (NAMED.replace('"1.0"', "1.0") + TABLE, "project.version: 1.0 is not a version"),
         (NAMED + TABLE.replace('"', "\u201c"), "is not valid TOML"),
+        ('[project]\nname = ""\nversion = "1"\n' + TABLE, "name, '', is not valid"),
+        ('[project]\nname = "My Lib"\nversion = "1"\n' + TABLE, "name, 'My Lib', is not valid"),
         (NAMED, "no pyproject.toml there has a [tool.strata]"),
         (TABLE, "describes no package. Set `name`"),
     ],

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from packaging.licenses import canonicalize_license_expression
+from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from strata_build.errors import InputError
 from strata_build.project.files import table_at
 from strata_kernels.format.signature import Json
-from strata_kernels.runtime.discovery import canonical_name
 
 # Where each build backend is told the folder that holds the packages, and where it is told the packages themselves.
 _ROOTS = (
@@ -46,7 +46,14 @@ class PythonPackage:
 
     @functools.cached_property
     def name(self) -> str:
-        return canonical_name(self._stated["name"] if self.states_name else self._ask_backend("name"))
+        written = self._stated["name"] if self.states_name else self._ask_backend("name")
+        try:
+            return canonicalize_name(written, validate=True)
+        except InvalidName:
+            raise InputError(
+                f"{self._file}: the package's name, {written!r}, is not valid. Use ASCII letters and digits, with "
+                "hyphens, dots or underscores between them."
+            ) from None
 
     @functools.cached_property
     def version(self) -> str:

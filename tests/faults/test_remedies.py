@@ -20,6 +20,7 @@ from support.projects import FAULTY, Project
 TOOLS = Path(triton.__file__).parent / "backends/nvidia/bin"
 SAME_INPUT_TWICE = re.compile(r"VIMNMX3\S* \w+, (R\d+), \1,")  # max(x, -x) without its negation
 LOST_CONSTANT = re.compile(r"VIADD\.16x2 \w+, \w+, 0x0 ")
+ONE_HALF_ADDED = re.compile(r"H(ADD|FMA)2\S* \w+, \w+\.H1_H1")
 KERNEL = """.version 8.8
 .target sm_90
 .address_size 64
@@ -107,8 +108,20 @@ def test_a_mask_that_ptxas_drops_is_kept(assemble, body):
 
 
 @pytest.mark.parametrize(
+    "cut", ["cvt.u32.u64 e, step;", "mov.b64 {f, e}, step;", "mov.b64 {f, g}, step; mov.b32 e, f;"]
+)
+@pytest.mark.parametrize("atomic", ["atom.add.noftz.f16x2 r, [at], e;", "red.shared.add.noftz.bf16x2 [a], e;"])
+def test_a_pair_that_ptxas_takes_apart_is_added_whole(assemble, cut, atomic):
+    plain, remedied = assemble(f"ld.global.u64 step, [at+16]; {cut} {atomic}")
+    assert ONE_HALF_ADDED.search(plain)
+    assert not ONE_HALF_ADDED.search(remedied)
+
+
+@pytest.mark.parametrize(
     "body",
     [
+        "atom.add.noftz.f16x2 r, [at], a;",
+        "cvt.u32.u64 e, step; atom.global.add.noftz.f16x2 r, [at], e;",
         f"{NARROWED} and.b16 low, x, 0x3a5; cvt.u32.u16 r, low;",
         f"{NARROWED} cvt.u16.u32 y, c; and.b16 low, y, 0x3a5; {PACKED}",
         f"mov.b32 e, a; {CHAIN}",

@@ -28,8 +28,9 @@ def test_it_changes_no_result(name):
     def lowered(ptx):
         return (rewritten := LOWERINGS[name].rewrite(ptx, PASCAL)) and rewritten.text
 
-    # Triton has no atomics in shared memory of 16 bits, and the lowering refuses them.
-    cases = [case for case in (*CASES, *CHAINS) if not ("shared" in case.name and "16" in case.name)]
+    cases = [*CASES, *CHAINS]
+    if name == "plain-atomics":  # Triton has none of 16 bits in shared memory, so it refuses them
+        cases = [case for case in cases if not ("shared" in case.name and "16" in case.name)]
     changed = [case for case in cases if lowered(ptx_of(case))]
     compile_together(ptx for case in changed for ptx in (ptx_of(case), lowered(ptx_of(case))))
     found = []

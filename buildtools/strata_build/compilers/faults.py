@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from strata_build.toolchains import CudaToolchain
 from strata_kernels.faults.patterns import PATTERNS
-from strata_kernels.lowering.ptx.hidden_operands import KEPT_CONSTANTS, KEPT_MASKS, KEPT_NEGATIONS
+from strata_kernels.lowering.ptx.hidden_operands import KEPT_CONSTANTS, KEPT_MASKS, KEPT_NEGATIONS, KEPT_PAIRS
 from strata_kernels.lowering.ptx.wgmma_waits import WGMMA_WAITS
 from strata_matrix import Target
 from strata_matrix.cells import DATA
@@ -13,7 +13,7 @@ from strata_matrix.faults import FAULTS, ptxas_faults
 
 KNOWN_FAULTS = DATA["faults"]  # for the keys of all that is stored with their remedies
 _TARGET = re.compile(r"^\s*\.target\s+(sm_\w+)", re.MULTILINE)
-_REMEDIES = {lowering.name: lowering for lowering in (KEPT_NEGATIONS, KEPT_CONSTANTS, KEPT_MASKS)}
+_REMEDIES = {lowering.name: lowering for lowering in (KEPT_NEGATIONS, KEPT_CONSTANTS, KEPT_MASKS, KEPT_PAIRS)}
 # This remedy would undo the pipeline that its author wrote, so the choice is theirs.
 _BY_HAND = {
     WGMMA_WAITS.name: "wait with wgmma.wait_group 0 in a kernel whose wgmma reads its left operand from registers"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from strata_kernels.faults.dataflow import split_functions
 from strata_kernels.faults.masks import endangered_masks, has_narrowing
 from strata_kernels.faults.negations import endangered_negations
+from strata_kernels.faults.packed_atomics import endangered_pairs
 from strata_kernels.faults.packed_sums import endangered_constants
 
 PARTIAL_WAIT = re.compile(r"(wgmma\.wait_group\.sync\.aligned)\s+(?!0\s*;)[^;]+;")
@@ -32,6 +33,7 @@ PATTERNS: dict[str, Callable[[str], bool]] = {
     "fp4-product": lambda ptx: bool(_FP4_PRODUCT.search(ptx)),
     "masked-conversion": lambda ptx: has_narrowing(ptx) and any(map(endangered_masks, split_functions(ptx))),
     "negated-extremum": lambda ptx: any(map(endangered_negations, split_functions(ptx))),
+    "packed-atomic": lambda ptx: any(map(endangered_pairs, split_functions(ptx))),
     "packed-constant": lambda ptx: any(map(endangered_constants, split_functions(ptx))),
     "shifted-scales": lambda ptx: all(step.search(ptx) for step in _STEPS_OF_A_SCALED_PRODUCT),
     "wgmma-reads-registers": has_wgmma_reading_registers,

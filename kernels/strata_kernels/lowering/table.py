@@ -22,7 +22,7 @@ from strata_kernels.lowering.prefetch import PREFETCH
 from strata_kernels.lowering.ptx.atomics import PLAIN_ATOMICS
 from strata_kernels.lowering.ptx.conversions import NARROW_CONVERSIONS
 from strata_kernels.lowering.ptx.dependent_launch import NO_DEPENDENT_LAUNCH
-from strata_kernels.lowering.ptx.hidden_operands import KEPT_CONSTANTS, KEPT_MASKS, KEPT_NEGATIONS
+from strata_kernels.lowering.ptx.hidden_operands import KEPT_CONSTANTS, KEPT_MASKS, KEPT_NEGATIONS, KEPT_PAIRS
 from strata_kernels.lowering.ptx.hints import NO_HINTS
 from strata_kernels.lowering.ptx.maths import NEWER_MATHS
 from strata_kernels.lowering.ptx.reading import opcodes
@@ -51,7 +51,7 @@ _FOR_FEATURES = (  # in the order in which they run
 # Without these a kernel is still right, and only slower. If it fails to compile, they are given up in this order.
 OPTIONAL = (PREFETCH, DP4A_PRODUCTS, SCALED_PRODUCTS, VOLTA_PRODUCTS, TURING_PRODUCTS)
 # Each is named by a fault of the matrix. They run after the others of their stage, whose code may need them too.
-_REMEDIES = (UNPACKED_PRODUCTS, SMALLEST_SCALES, WGMMA_WAITS, KEPT_NEGATIONS, KEPT_CONSTANTS, KEPT_MASKS)
+_REMEDIES = (UNPACKED_PRODUCTS, SMALLEST_SCALES, WGMMA_WAITS, KEPT_NEGATIONS, KEPT_CONSTANTS, KEPT_MASKS, KEPT_PAIRS)
 LOWERINGS = {lowering.name: lowering for lowering in (*_FOR_FEATURES, *_REMEDIES)}
 
 

@@ -1,4 +1,4 @@
-"""Keeps ptxas from knowing an operand that it would get wrong: a negation, a packed constant or a masked float.
+"""Keeps ptxas from knowing an operand that it would get wrong: a negation, a masked float, or a packed value.
 
 Each such operand has a zero added to it that ptxas cannot know to be one, the top bit of the grid's width. That sum
 and a negation become one instruction, and a constant's sum is taken once for the whole warp.
@@ -12,6 +12,7 @@ from strata_kernels.faults.dataflow import Endangered, split_functions
 from strata_kernels.faults.instructions import Instruction, rewrite_instructions
 from strata_kernels.faults.masks import endangered_masks, has_narrowing
 from strata_kernels.faults.negations import endangered_negations
+from strata_kernels.faults.packed_atomics import endangered_pairs
 from strata_kernels.faults.packed_sums import endangered_constants
 from strata_kernels.lowering.model import Lowering, Rewritten
 
@@ -24,7 +25,7 @@ def _with_hidden(instruction: Instruction, endangered: list[str]) -> str:
     bits, zero = (16, "$s_zero16") if is_narrow else (32, "$s_zero")
     statements = [_ZERO, _NARROW_ZERO] if is_narrow else [_ZERO]
     operands = list(instruction.operands)
-    for place in (1, 2):
+    for place in range(1, len(operands)):
         if operands[place] in endangered:
             kept = f"$s_kept{place}"
             statements.append(f".reg .b{bits} {kept}; add.s{bits} {kept}, {operands[place]}, {zero};")
@@ -60,6 +61,13 @@ KEPT_CONSTANTS = Lowering(
     stage="ptx",
     concerns="",  # LLVM narrows sums of wider types
     rewrite=functools.partial(_hide, endangered_constants),
+)
+KEPT_PAIRS = Lowering(
+    name="kept-pairs",
+    effect="The operand of a packed atomic sum gets a zero added. That avoids a ptxas bug and changes no result.",
+    stage="ptx",
+    concerns="inline_asm",  # Triton's own atomics are in global memory
+    rewrite=functools.partial(_hide, endangered_pairs),
 )
 KEPT_MASKS = Lowering(
     name="kept-masks",

@@ -39,7 +39,7 @@ def work(tests: Path, mode: str, count: int, folder: Path, only: list[str]) -> N
         "triton_suite_plugin",
         "-p",
         "no:cacheprovider",
-        "--tb=no",
+        "--tb=line",
         tests.name,
     ]
     while not (folder / "done").exists():

@@ -65,6 +65,8 @@ def _survive_aborts():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop(session):
+    if not session.items:
+        pytest.exit("no test was collected", 1)
     items = sorted(session.items, key=lambda item: item.nodeid)
     random.Random(_SEED).shuffle(items)
     for listing in SETTINGS["only"]:

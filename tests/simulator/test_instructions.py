@@ -10,22 +10,22 @@ import pytest
 
 from strata_build.simulator.card import simulate_card
 from strata_build.simulator.errors import UnknownPtxError
-from strata_build.simulator.instructions import bulk_copies, warp_matrices
 from strata_build.simulator.instructions.model import Modifiers, NotThisFormError
 from strata_build.simulator.instructions.table import ROWS
 from strata_kernels.runtime.driver import Device
 from strata_matrix import arch_for
+from support.instructions.answers import read_answers
 from support.instructions.cases import CASES, FAMILIES
 from support.instructions.exact import exact_values, is_defined
-from support.instructions.folding import assemble, folded
-from support.instructions.kernels import compile_together, forms_in, ptx_of, simulated, through_the_driver
+from support.instructions.folding import folded
+from support.instructions.kernels import THREADS, compile_together, forms_in, ptx_of, simulated, through_the_driver
 from support.instructions.values import disagreement, inputs_for, numbers_of
 from support.projects import IS_THOROUGH
 from support.ptx_kernels import kernel_around
 
 # What no case can show in one thread's results. Whole kernels use them, in this folder and in tests/results.
 WITHOUT_CASES = {"_print", "_assert", "_trap", "_share_registers"}
-WITHOUT_CASES |= {row.__name__ for _, row in (*bulk_copies.ROWS, *warp_matrices.ROWS)}
+WITHOUT_CASES |= {"_arrive_after_copies", "_load_tile", "_store_tile", "_bulk_groups", "_replace_field", "_publish_map"}
 # ptxas negates a subtrahend of -2**31, and rounds 0.5 + 2**-53 to 0. The manual says otherwise.
 MISFOLDED = {"sub.sat.s32", "cvt.rni.s32.f64"}
 
@@ -61,14 +61,6 @@ def test_any_other_form_is_refused_by_name(instruction):
         forms_in(kernel_around(f"{instruction};", 1))
 
 
-@pytest.mark.parametrize("family", ["memory", "warps", "matrices"])
-def test_forms_that_only_a_gpu_can_answer_assemble_and_run_with_no_fault(family):
-    for case in sample(FAMILIES[family], 8):
-        assemble(ptx_of(case), case.target)
-        inputs = inputs_for(case, 256)
-        np.testing.assert_array_equal(simulated(case, inputs), simulated(case, inputs), case.name)
-
-
 @pytest.mark.parametrize("family", ["integers", "bits", "floats", "comparisons", "conversions"])
 def test_forms_give_what_ptxas_computes_from_constants(family):
     found = []
@@ -80,6 +72,31 @@ def test_forms_give_what_ptxas_computes_from_constants(family):
     print(f"ptxas answered for {len(found)} forms of {family}")
     assert len(found) >= 3
     assert not any(found), "\n".join(filter(None, found))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_forms_give_what_a_gpu_did(family):
+    kept = read_answers(family)
+    compile_together(ptx_of(case) for case, _, _ in kept)
+    found = [disagreement(case, inputs, simulated(case, inputs), answers) for case, inputs, answers in kept]
+    assert found
+    assert not any(found), "\n".join(filter(None, found))
+
+
+@pytest.mark.parametrize(
+    ("name", "sources", "answer"),
+    [
+        ("mul.rn.ftz.f32", [0x00FFFFFF, 0xBF000000], 0x80000000),
+        ("mul.rn.ftz.f16", [0xB800, 0x07FF], 0x8000),
+        ("fma.rp.ftz.f32", [0x3F000000, 0x80FFFFFF, 0x00FFFFFF], 0),
+        ("rcp.approx.ftz.f64", [0x7FF0000000000001], 0),
+        ("cvt.rna.satfinite.tf32.f32", [0x7F800001], 0x7F7FE000),
+    ],
+)
+def test_rare_values_give_what_an_h200_did(name, sources, answer):
+    case = next(case for case in CASES if case.name == name)
+    inputs = np.array(sources, np.uint64)[:, None].repeat(THREADS, 1)
+    assert simulated(case, inputs)[0, 0] == answer
 
 
 def test_ieee_forms_round_as_mpfr_does():

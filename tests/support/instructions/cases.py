@@ -197,6 +197,29 @@ def _memory():
     yield from forms("cp.async.{ca,cg}.shared.global", "[%shared], [%global], 16, 6", copied)
 
 
+def _barriers_in_memory():
+    """Each thread has a barrier of its own, which waits for one arrival or for two."""
+    count = "and.b32 n, b32, 1; add.u32 n, n, 1; mbarrier.init.shared.b64 [%shared], n;"
+    arrive = "mbarrier.arrive.shared.b64 state, [%shared];"
+    test = "mbarrier.test_wait.parity.shared.b64 <pred>, [%shared], 0;"
+
+    def between(steps):
+        return f"{{ .reg .b32 n; .reg .b64 state; {count} {steps} mbarrier.inval.shared.b64 [%shared]; }}"
+
+    twice = between(f"{{}} {test} {arrive} {test}")
+    yield from forms("mbarrier.arrive{,.release.cta}.shared.b64", "state, [%shared]", twice)
+    yield from forms("mbarrier.arrive.shared::cta.b64", "state, [%shared], n", twice)
+    pending = between(f"and.b32 n, b32, 16; {{}} {test}")
+    yield from forms("mbarrier.arrive.expect_tx.shared.b64", "state, [%shared], n", pending)
+    yield from forms(
+        "mbarrier.expect_tx.relaxed.cta.shared.b64", "[%shared], n", pending.replace("{}", f"{{}} {arrive}")
+    )
+    arrived = between(f"{arrive} {{}}")
+    yield from forms("mbarrier.{test_wait,try_wait}.shared.b64", "<pred>, [%shared], state", arrived)
+    yield from forms("mbarrier.{test_wait,try_wait}.parity.shared.b64", "<pred>, [%shared], 1", arrived)
+    yield from forms("fence.proxy.async{,.shared::cta}", "", between(f"{{}} {arrive} {test}"))
+
+
 def _warps():
     yield from forms("shfl.sync.{up,down,bfly,idx}.b32", "<T>|<pred>, T, u8, T, -1")
     yield from forms("vote.sync.{all,any,uni}.pred", "<T>, T, -1")
@@ -233,6 +256,39 @@ def _products(shape, factors, total, layouts="row.col", target="sm_90"):
         yield from forms(opcode, ", ".join(operands), target=target)
 
 
+def _warp_products(shape, factor, total):
+    """The manual leaves a fragment's layout open, so each matrix goes through its warp's own shared memory."""
+    rows, columns, depth = map(int, re.findall(r"\d+", shape))
+    sizes = {"a": rows * depth, "b": depth * columns, "c": rows * columns, "d": rows * columns}
+    kinds = {"a": factor, "b": factor, "c": total, "d": total}
+    width = max(32, bits_of(total))
+    start = "shr.u32 %r2, %thread, 5; mad.lo.u32 %r2, %r2, 4096, %tile; and.b32 %r3, %thread, 31;"
+    start += f"mad.lo.u32 %r3, %r3, {width // 8}, %r2;"
+    fragments = {}
+    copies = {}
+    for number, (name, kind) in enumerate(kinds.items()):
+        words = sizes[name] * bits_of(kind) // width // 32
+        fragments[name] = [f"m{name}{each}" for each in range(8 if kind == "f16" and name in "ab" else words)]
+        start += f".reg .b{width} {', '.join(fragments[name])};"
+        places = [f"[%r3+{1024 * number + 4 * width * word}]" for word in range(words)]
+        copy = f"ld.shared.b{width} <{kind}>, @;" if name == "d" else f"st.shared.b{width} @, {kind};"
+        copies[name] = "".join(copy.replace("@", place) for place in places)
+    a, b, c, d = (f"{{{', '.join(each)}}}" for each in fragments.values())
+    types = f"{total}.{total}" if factor == "f16" else f"{total}.{factor}.{factor}.{total}"
+    for left, right in ("row", "col"), ("col", "row"):
+        steps = [
+            *(start, copies["a"], copies["b"], copies["c"], "bar.sync 0;"),
+            f"wmma.load.a.sync.aligned.{left}.{shape}.shared.{factor} {a}, [%r2];",
+            f"wmma.load.b.sync.aligned.{right}.{shape}.shared.{factor} {b}, [%r2+1024];",
+            f"wmma.load.c.sync.aligned.{left}.{shape}.shared.{total} {c}, [%r2+2048];",
+            "{}",
+            f"wmma.store.d.sync.aligned.{right}.{shape}.shared.{total} [%r2+3072], {d};",
+            *("bar.sync 0;", copies["d"]),
+        ]
+        opcode = f"wmma.mma.sync.aligned.{left}.{right}.{shape}.{types}"
+        yield from forms(opcode, f"{d}, {a}, {b}, {c}", " ".join(steps))
+
+
 def _matrices():
     for total in "f16", "f32":
         yield from _products("m8n8k4", "f16.f16", total, "{row,col}.{row,col}")
@@ -248,6 +304,11 @@ def _matrices():
             yield from _products(shape, "{s8.s8,u8.s8}", total)
         for shape in "m8n8k32", "m16n8k32", "m16n8k64":
             yield from _products(shape, "{s4.s4,u4.s4}", total)
+    for shape in "m16n16k16", "m8n32k16", "m32n8k16":
+        for factor, total in ("f16", "f16"), ("f16", "f32"), ("bf16", "f32"):
+            yield from _warp_products(shape, factor, total)
+    for shape, factor, total in ("m16n16k16", "s8", "s32"), ("m16n16k8", "tf32", "f32"), ("m8n8k4", "f64", "f64"):
+        yield from _warp_products(shape, factor, total)
     filled = "st.shared.v4.b32 [%shared], {b32, b32, b32, b32}; bar.sync 0;"
     for count in 1, 2, 4:
         shape = f"sync.aligned.m8n8.x{count}{{,.trans}}.shared.b16"
@@ -257,6 +318,6 @@ def _matrices():
     yield from forms("movmatrix.sync.aligned.m8n8.trans.b16", "<b32>, b32")
 
 
-_FAMILIES = _integers, _bits, _floats, _comparisons, _conversions, _memory, _warps, _matrices
+_FAMILIES = _integers, _bits, _floats, _comparisons, _conversions, _memory, _barriers_in_memory, _warps, _matrices
 FAMILIES = {family.__name__[1:]: list(family()) for family in _FAMILIES}
 CASES = [case for family in FAMILIES.values() for case in family]

@@ -10,11 +10,12 @@ from strata_build.simulator.ptx.flattening import flatten
 from strata_build.simulator.ptx.steps import Step
 from strata_build.simulator.ptx.storage import ModuleMemory
 from strata_build.simulator.ptx.syntax import parse
+from strata_kernels.lowering.ptx.hidden_operands import KEPT_PAIRS
 from support.instructions.values import register_bits
 from support.ptx_kernels import kernel_around, simulate_ptx
 
 THREADS = 64  # in a block
-_SHARED = 16 * THREADS
+_SHARED = 128 * THREADS
 _PLACES = """
 .reg .b64 %in, %out, %global;
 .reg .b32 %shared;
@@ -85,7 +86,10 @@ def through_the_driver(case, inputs):
     tensors = [torch.tensor(array.view(np.int64), device="cuda") for array in _arrays(case, inputs)]
     module = ctypes.c_void_p()
     function = ctypes.c_void_p()
-    assert driver.cuModuleLoadData(ctypes.byref(module), ptx_of(case, count).encode()) == 0, case.name
+    ptx = ptx_of(case, count)
+    if remedied := KEPT_PAIRS.rewrite(ptx):  # the driver's ptxas has that fault
+        ptx = remedied.text
+    assert driver.cuModuleLoadData(ctypes.byref(module), ptx.encode()) == 0, case.name
     assert driver.cuModuleGetFunction(ctypes.byref(function), module, b"probe") == 0
     pointers = [ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors]
     parameters = (ctypes.c_void_p * 3)(*map(ctypes.addressof, pointers))

@@ -35,7 +35,7 @@ def inputs_for(case, count):
 
 
 def is_product(case):
-    return case.name.startswith("mma")
+    return case.name.startswith(("mma", "wmma"))
 
 
 def _used_bits(case, kind):

@@ -73,7 +73,12 @@ def _encoded(result: Type, source: Type, value: str, mode: str, *, saturates: bo
     if result.element != "tf32":
         return code
     # As Hopper does, rounding away from zero only cuts a NaN's last digits off, which may leave an infinity.
-    return f"({value} != {value} ? x0 >> 13 << 13 : {code} << 13)" if mode == "rna" else f"({code} << 13)"
+    # `.satfinite` then takes one step down.
+    return (
+        f"({value} != {value} ? (x0 >> 13) - {int(saturates)} << 13 : {code} << 13)"
+        if mode == "rna"
+        else f"({code} << 13)"
+    )
 
 
 @ROWS.of("cvt")

@@ -39,13 +39,19 @@ def _arithmetic(m: Modifiers) -> Semantics:
         # fp32 has over twice the digits of a 16-bit format, so rounding twice changes nothing.
         sources = [factor, kind]
         value = f"a {_SIGNS[m.name]} b"
+        doubled = "2 * a * b" if m.name == "mul" else f"2 * ({value})"
     else:
         require(mode)
         sources = [factor, factor, kind]
-        value = f"{'short_fma' if kind.bits == 16 else _built_in('fma', kind)}(a, b, c)"
+        function = "short_fma" if kind.bits == 16 else _built_in("fma", kind)
+        value = f"{function}(a, b, c)"
+        doubled = f"{function}(2 * a, b, 2 * c)"
+    flushes = m.has("ftz")
+    if flushes:
+        value = kind.zero_if_tiny(value, doubled)
     if limit := m.take("sat", "relu"):
         value = f"{'saturate' if limit == 'sat' else 'relu'}({value})"
-    return rounded(mode, formula(kind, sources, value, flushes=m.has("ftz")))
+    return rounded(mode, formula(kind, sources, value, flushes=flushes))
 
 
 @ROWS.of("div")
@@ -54,7 +60,10 @@ def _divide(m: Modifiers) -> Semantics:
     mode = m.need(*ROUNDINGS, "full", "approx")
     # The quick form multiplies by a reciprocal, which is flushed to zero for the largest divisors.
     value = "__builtin_fabsf(b) > 0x1p126f ? a * __builtin_copysignf(0, b) : a / b" if mode == "approx" else "a / b"
-    return rounded(mode if mode in ROUNDINGS else "", formula(kind, [kind, kind], value, flushes=m.has("ftz")))
+    flushes = m.has("ftz")
+    if flushes:
+        value = kind.zero_if_tiny(value, "2 * a / b")
+    return rounded(mode if mode in ROUNDINGS else "", formula(kind, [kind, kind], value, flushes=flushes))
 
 
 @ROWS.of("rcp", "rsqrt")
@@ -65,7 +74,8 @@ def _coarse_double(m: Modifiers) -> Semantics:
     kind = m.type("f64")
     upper = "from_f64(to_f64({}) >> 32 << 32)".format
     value = f"1 / {'' if m.name == 'rcp' else '__builtin_sqrt'}({upper('a')})"
-    return formula(kind, [kind], f"a != a ? from_f64(0x7fffffffull << 32) : {upper(value)}", flushes=True)
+    is_nan = f"{upper('a')} != {upper('a')}"
+    return formula(kind, [kind], f"{is_nan} ? from_f64(0x7fffffffull << 32) : {upper(value)}", flushes=True)
 
 
 @ROWS.of("rcp", "sqrt")

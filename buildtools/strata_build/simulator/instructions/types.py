@@ -58,6 +58,12 @@ class Type(NamedTuple):
             return self.flush(raw) if flushes else raw
         return f"{self.integer if self.parts == 1 else f'u{max(self.bits, 8)}'}({value})"
 
+    def zero_if_tiny(self, value: str, doubled: str) -> str:
+        """`.ftz` flushes what would be subnormal with all of its digits, though it may round to the least normal."""
+        least = "0x1p-13f" if self.element == "f16" else "0x1p-125f"
+        is_tiny = f"__builtin_fabsf({self.read(self.write(doubled))}) < {least}"
+        return f"({is_tiny} ? __builtin_copysignf(0, {value}) : {value})"
+
     def flush(self, raw: str) -> str:
         return f"flush(u64({raw}))" if self.bits == 64 else f"flush(u32({raw}), {self.element.upper()})"
 

@@ -93,6 +93,8 @@ def _narrow(name: str, rounding: str, saturates: bool) -> Iterator[str]:
         if name == "tf32":
             # Rounding away from zero only cuts a NaN's last digits off, which may leave an infinity.
             yield f"and.b32 $s_z, {'$s_in' if rounding == 'rna' else _MAGNITUDE}, {-1 << kind.dropped};"
+            if saturates and rounding == "rna":
+                yield f"sub.u32 $s_z, $s_z, {1 << kind.dropped};"  # as Hopper does, to a NaN too
             nan = "$s_z"
     elif name == "ue8m0":
         nan = 255

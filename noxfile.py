@@ -162,6 +162,13 @@ def gpu(session: nox.Session) -> None:
 
 
 @nox.session(reuse_venv=True)
+def hip(session: nox.Session) -> None:
+    """Compile strata/compat.cuh for AMD's GPUs. It needs hipcc: apt install hipcc libamdhip64-dev rocm-device-libs"""
+    session.install("pytest")
+    session.run("pytest", "tests/hip", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
 def hosts(session: nox.Session) -> None:
     """Run the runtime's tests under Wine and QEMU, from installed wheels: -- [--platform NAME] [--quick]"""
     session.install(*BUILD_NEEDS, "pytest")

@@ -4,11 +4,13 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import strata_build
 from strata_build.toolchains.compilers import cuda_toolchain
 from strata_matrix import CELLS, find_cell
+from support.ptx_kernels import simulate_ptx
 
 pytestmark = pytest.mark.slow
 INCLUDE = Path(strata_build.__file__).parent / "include"
@@ -59,6 +61,40 @@ def test_it_is_the_intrinsic_where_there_is_one(cell, tmp_path):
         assert code["our_pause"] == code["their_pause"]
     else:
         assert "CLOCK" in code["our_pause"]
+
+
+HALF_SUMS = """
+#include <strata/compat.cuh>
+#include <cuda_fp16.h>
+#if OWN && defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+__device__ void atomicAdd(__half* address, __half) { *address = 7.0f; }
+#endif
+extern "C" __global__ void probe(__half* cells, __half* seen) {
+  const int at = blockIdx.x * blockDim.x + threadIdx.x;
+#if OWN
+  atomicAdd(cells + at, __float2half(1));
+#else
+  seen[at] = atomicAdd(cells + 1 + at % 2, __float2half(1 + at % 2));
+#endif
+}
+"""
+
+
+@pytest.mark.parametrize("has_own", [False, True])
+def test_pascal_adds_halves_atomically_unless_the_project_has_its_own(has_own, tmp_path):
+    (tmp_path / "sums.cu").write_text(HALF_SUMS)
+    options = f"-DOWN={int(has_own)}", "-arch=sm_60", "-ptx"
+    nvcc(find_cell("sm60-cu12"), *options, tmp_path / "sums.cu", "-o", tmp_path / "sums.ptx")
+    cells = np.zeros(256, np.float16)
+    cells.view(np.uint16)[[0, 3]] = 0x7C01  # a NaN that any arithmetic would change
+    seen = np.zeros(256, np.float16)
+    simulate_ptx((tmp_path / "sums.ptx").read_text(), [cells, seen], arch=60, blocks=4, threads=64)
+    if has_own:
+        assert (cells == 7).all()
+        return
+    assert cells.view(np.uint16)[[0, 3]].tolist() == [0x7C01] * 2
+    assert cells[1:3].tolist() == [128, 256]
+    assert sorted(seen[::2]) == list(range(128))
 
 
 @pytest.mark.parametrize("name", ["sm60-cu12", "sm75-cu12"])

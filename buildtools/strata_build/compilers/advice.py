@@ -30,6 +30,10 @@ def advice_for(errors: str, cell: Cell, target: str, compiles_for: Callable[[str
                 f"\n  {intrinsic} needs {first_arch_with(feature)} or later. Include <strata/compat.cuh> and call "
                 f"{fallback}, which works on every arch, or set min-arch."
             )
+    if 'overloaded function "atomicAdd"' in errors and "scoped-atomics" not in cell.arch.features:
+        return (
+            "\n  If that adds a __half, include <strata/compat.cuh>, which has it for Pascal. Otherwise set min-arch."
+        )
     specific = cell.arch.triton_target
     if specific != target and compiles_for(specific):
         return f"\n  It compiles for {specific}, so set arch-specific = true, or pass nvcc a -gencode for {specific}."

@@ -1,7 +1,14 @@
 // What older archs lack, under one name on all of them. strata-build puts this on every project's include path.
+// Under HIP for AMD's GPUs it gives AMD's own forms, so that one source builds for both vendors.
 #pragma once
 
+#if defined(__HIP__) || defined(__HIP_PLATFORM_AMD__)
+#include "compat_hip.h"
+#else
+
 #include <cuda_runtime.h>
+
+#include <type_traits>
 
 #if !defined(STRATA_ARCH) || !defined(STRATA_SHARED_LIMIT)
 #error "strata/compat.cuh needs STRATA_ARCH (such as 750) and STRATA_SHARED_LIMIT (bytes), which strata-build defines."
@@ -54,3 +61,28 @@ __device__ __forceinline__ void spin_pause(unsigned nanoseconds) {
 }
 
 }  // namespace strata
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+struct __half;
+
+// CUDA has this from sm70 on. It swaps the whole word around the value, and leaves the other half's bits as they are.
+// As a template, it gives way to a project's own.
+template <class Half, typename std::enable_if<std::is_same<Half, __half>::value, int>::type = 0>
+__device__ __forceinline__ Half atomicAdd(Half* address, typename std::remove_cv<Half>::type value) {
+  const unsigned offset = reinterpret_cast<size_t>(address) & 2, shift = offset * 8;
+  unsigned* word = reinterpret_cast<unsigned*>(reinterpret_cast<char*>(address) - offset);
+  unsigned seen = *reinterpret_cast<volatile unsigned*>(word), expected;
+  unsigned short addend, old, sum;
+  memcpy(&addend, &value, sizeof addend);
+  do {
+    expected = seen;
+    old = expected >> shift;
+    asm("add.f16 %0, %1, %2;" : "=h"(sum) : "h"(old), "h"(addend));
+    seen = atomicCAS(word, expected, (expected & ~(0xFFFFu << shift)) | unsigned{sum} << shift);
+  } while (seen != expected);
+  memcpy(&value, &old, sizeof old);
+  return value;
+}
+#endif
+
+#endif

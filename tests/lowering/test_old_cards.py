@@ -43,7 +43,9 @@ def test_every_product_is_on_turings_tensor_cores(built):
         assert (sum(each.bound for each in variant.lowerings) == 0) == (variant.kernel == "int_product")
         assert ("// slow path" in ptx_of(manifest, variant)) == ("scaled-products" in names(variant))
         assert ("prefetch" in names(variant)) == (variant.constants.get("FORM", "stored") != "stored")
-    assert "wide-sums" in names(*manifest.variants("half_product"))
+        assert ("packed-tiles" in names(variant)) <= ("prefetch" in names(variant))
+    assert {"wide-sums", "packed-tiles"} <= set(names(*manifest.variants("half_product")))
+    assert "held-operands" in names(*manifest.variants("chained"))
 
 
 def test_pascal_gets_dp4a_fences_and_a_warning_about_a_wait(built):

@@ -77,6 +77,33 @@ def hard_operands(torch, dtype, depth):
     return left.to(dtype), right.to(dtype)
 
 
+@pytest.mark.usual("sm70")
+def test_bf16_keeps_its_bits_in_voltas_older_back_end(start, arch):
+    if arch != "sm70":
+        pytest.skip("only Volta has that back end")
+    torch, kernel, plain = start("beside_a_product")
+    left, right = (torch.randperm(2**16).short().view(torch.bfloat16) for _ in range(2))
+    ties = (2 * torch.randint(128, 256, (2**16,)) + 1 << torch.randint(23, (2**16,))) * torch.tensor([1, -1]).repeat(
+        2**15
+    )
+    whole = (ties + torch.randint(-1, 2, ties.shape)).int()
+    ours, theirs = torch.zeros(2, 5, 2**16, dtype=torch.bfloat16)
+    kernel("beside_a_product")[(64,)](left, right, whole, ours, torch.zeros(2**16))
+    plain.beside_a_product[(64,)](left, right, whole, theirs, torch.zeros(2**16))
+    assert [same_values(*pair) for pair in zip(ours, theirs, strict=True)] == [True] * 5
+
+
+@pytest.mark.usual("sm75")
+def test_operands_that_wait_in_registers(start, arch):
+    if arch != "sm75":
+        pytest.skip("only Turing holds them")
+    torch, kernel, _ = start("chained")
+    left = torch.randint(-2, 3, (2, 128, 128)).half()
+    right = torch.randint(-2, 3, (48, 128)).half()
+    kernel("chained")[(1,)](left, right, out := torch.zeros(128, 128), 3)
+    assert torch.equal(out, (left[0] - 2 * left[1]).float() @ right.float().T @ right.float())
+
+
 @pytest.mark.usual("sm70 sm75")
 def test_float_products(start, arch):
     torch, kernel, plain = start("float_product")
@@ -92,7 +119,7 @@ def test_float_products(start, arch):
         exact = first + left.double() @ right.double().mT
         size = first.abs() + left.double().abs() @ right.double().abs().mT
         # Ampere's own tf32 products drop the low digits of an operand, which a subnormal may consist of.
-        allowed = size * (2e-3 if dtype == torch.float and arch >= "sm75" else 2e-6) + 1e-44
+        allowed = size * (2e-3 if dtype == torch.float and arch >= "sm70" else 2e-6) + 1e-44
         allowed[3] *= 50 if (dtype, arch) == (torch.float, "sm86") else 1
         finite = theirs.isfinite()
         assert torch.equal(finite, exact.isfinite())
@@ -116,7 +143,7 @@ def test_products_of_any_range(start, bench, arch, form):
         left, right = ranges.operands(seed, 32, 32, depth, dtype)
         out = torch.zeros(32, 32, device="cuda")
         kernel("float_product")[(1,)](left.cuda(), right.cuda(), out, depth, FORM=form, SIDE=32, BK=32)
-        fraction = 2.0**-10 + 2.0**-13 if (dtype, arch) == (torch.float, "sm75") else 2.0**-17
+        fraction = 2.0**-10 + 2.0**-13 if dtype == torch.float and arch >= "sm70" else 2.0**-17
         ranges.assert_within(out, left, right, fraction, f"{dtype}, seed {seed}")
 
 

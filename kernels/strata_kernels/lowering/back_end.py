@@ -68,6 +68,8 @@ def _compile(job: BackEndJob) -> BackEndOutput:
         return BackEndOutput(handed, pipeline.applied, products, descriptor_flags, handed_over=True, stages=kept)
     module = lowered("staging", module)
     module = pipeline.make_ttgir(lambda module: stages["ttgir"](module, metadata), module)
+    if scheduled := pipeline.lower("scheduled", module):
+        module = pipeline.parse(scheduled)
     keep("ttgir", module)
     # With Volta's matrix instructions, Triton 3.2 gives a tile that is transposed in shared memory the wrong swizzle.
     if "versionMajor = 1" in (text := str(module)) and re.search(r"tt\.trans\b.*memdesc", text):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from strata_kernels.format.kernel_ir import KernelIr
 from strata_kernels.lowering import gates
+from strata_kernels.lowering.dots.held_operands import HELD_OPERANDS
 from strata_kernels.lowering.images import LOOP_STAGES, BuiltImage, Fit, Prepared
 from strata_kernels.lowering.interface import RefusedError
 from strata_kernels.lowering.ir.module import TENSOR, shape_of
@@ -16,6 +17,8 @@ from strata_kernels.lowering.prefetch import PREFETCH
 from strata_kernels.lowering.table import can_lower_ir
 from strata_matrix import Arch
 
+_HELD = (1, 2)
+_FEW_MORE_REGISTERS = 1.15
 _PIECES = (2, 4, 8, 16)
 _MOST_WARPS = 32
 _HEAVIEST = 320
@@ -29,7 +32,9 @@ _OWN_THREAD = re.compile(r"inline_asm.*(%n?tid|%laneid|%warpid|shfl\.|bar\.|barr
 def as_written(prepared: Prepared, fit: Fit = Fit()) -> BuiltImage:  # noqa: B008
     """Prefetching is our own doing, so it goes if that could end the spills."""
     image = prepared.build(fit)
-    return _without_prefetch(prepared, image) if image.variant.spills < BEYOND_HELP else image
+    if image.variant.spills >= BEYOND_HELP:
+        return image
+    return with_a_second_block(prepared, _without_prefetch(prepared, image))
 
 
 def past_the_pipeliner(prepared: Prepared) -> BuiltImage:
@@ -110,6 +115,19 @@ def with_fewer_spills(prepared: Prepared, image: BuiltImage) -> BuiltImage:
     return image
 
 
+def with_a_second_block(prepared: Prepared, image: BuiltImage) -> BuiltImage:
+    """Where a few registers keep a second block off the SM. It would multiply while the first waits at a barrier."""
+    variant = image.variant
+    most = gates.REGISTERS_PER_BLOCK // (2 * variant.threads)
+    has_room = 2 * (variant.shared + variant.static_shared) <= prepared.arch.shared_limit
+    is_near = most < variant.registers <= most * _FEW_MORE_REGISTERS and not prepared.ir.options.maxnreg
+    if is_near and has_room and any(each.name == PREFETCH.name for each in variant.lowerings):
+        with contextlib.suppress(RefusedError):
+            capped = prepared.build(replace(image.fit, registers=most))
+            return capped if capped.variant.spills <= variant.spills else image
+    return image
+
+
 def is_old(arch: Arch) -> bool:
     return "cp-async" not in arch.features
 
@@ -127,6 +145,8 @@ def _smaller(prepared: Prepared) -> Iterator[Fit]:
         yield (fit := Fit(stages=stages))
     if not can_lower_ir(prepared.triton, is_gluon=ir.is_gluon):
         return
+    if HELD_OPERANDS.serves(prepared.arch.features) and "tt.dot" in ir.text and "scf.for" in ir.text:
+        yield from (replace(fit, held=count) for count in _HELD)
     in_pieces = [replace(fit, pieces=pieces) for pieces in _PIECES if "tt.dot" in ir.text]
     yield from in_pieces
     # A tile that is stored transposed passes through shared memory whole.

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from strata_kernels.format.entries import APART, OPTIONS, WITHOUT, AppliedLowering, TileOverride, Variant, options_in
 from strata_kernels.format.kernel_ir import KernelIr
 from strata_kernels.lowering import gates
+from strata_kernels.lowering.dots.scaled.choosing import SCALED_PRODUCTS
+from strata_kernels.lowering.dots.volta import VOLTA_PRODUCTS
 from strata_kernels.lowering.interface import (
     BackEndJob,
     BackEndOutput,
@@ -38,6 +40,8 @@ class Fit:
 
     stages: int | None = None
     warps: int | None = None
+    registers: int | None = None
+    held: int = 0
     pieces: int = 1
     unrolled: int = 1024
     prefetch: bool = True
@@ -122,8 +126,9 @@ class Prepared:
         listed = lowerings_for(
             self.arch, self.triton, self._ptxas, self.ir.text, is_gluon=self.ir.is_gluon, without=without
         )
-        # The older back end would get its products whole.
-        return tuple(each for each in listed if fit.pieces == 1 or each.stage != "handover")
+        if fit.pieces > 1 and VOLTA_PRODUCTS in listed:  # the older back end would get its products whole
+            return tuple(each for each in listed if each not in (VOLTA_PRODUCTS, SCALED_PRODUCTS))
+        return tuple(listed)
 
     def _image(self, lowerings: tuple[Lowering, ...], fit: Fit) -> BuiltImage:
         job = self._job(lowerings, fit)
@@ -150,6 +155,7 @@ class Prepared:
     def _job(self, lowerings: tuple[Lowering, ...], fit: Fit) -> BackEndJob:
         text = self.ir.text
         options = self.ir.options.on(self.arch.features)._replace(num_warps=fit.warps or self.ir.options.num_warps)
+        options = options._replace(maxnreg=fit.registers or options.maxnreg)
         if "cp-async" not in self.arch.features:  # only prefetching reads the count, so more configs share a compile
             most = _PREFETCHING_STAGES if PREFETCH in lowerings else 1
             options = options._replace(num_stages=min(most, options.num_stages))
@@ -167,6 +173,7 @@ class Prepared:
             exact=self.request.exact_products,
             ieee_by_default=self.ir.settings.get("TRITON_F32_DEFAULT") == "ieee",
             coalesces=fit.coalesces,
+            held=fit.held,
         )
         version = self._ptx_version(fit)
         return BackEndJob(
@@ -270,6 +277,9 @@ class Prepared:
         if not fit.coalesces:
             effect = "Its loads and stores are not coalesced, to fit shared memory. Sums may be taken in another order."
             yield AppliedLowering("uncoalesced", effect, 0.0)
+        if fit.registers:
+            effect = f"It is kept to {fit.registers} registers, so that two blocks share an SM. No result changes."
+            yield AppliedLowering("fewer-registers", effect, 0.0)
         if fit.warps:
             effect = f"It is built with {fit.warps} warps and not {self.ir.options.num_warps}, to spill less."
             yield AppliedLowering("more-warps", f"{effect} Sums may be taken in another order.", 0.0)

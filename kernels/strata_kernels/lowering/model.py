@@ -11,8 +11,9 @@ from strata_kernels.format.entries import AppliedLowering
 #   "handover"  after those, and then the arch's older back end takes the IR over
 #   "staging"   after those, on the same IR, if it was not handed over
 #   "layouts"   inside the second stage: each tensor has a layout, and no product has its instructions yet
+#   "scheduled" after the second stage, which has given tiles their places in shared memory
 #   "ptx"       after the last stage, in the driver's own process, so that cells can share a compile
-Stage = Literal["ttir", "handover", "staging", "layouts", "ptx"]
+Stage = Literal["ttir", "handover", "staging", "layouts", "scheduled", "ptx"]
 
 
 class UnknownFormError(Exception):
@@ -32,6 +33,7 @@ class Task(NamedTuple):
     exact: bool  # the project keeps products off tensor cores of another type
     ieee_by_default: bool  # a product's IEEE precision may come from Triton's setting, and not from its author
     coalesces: bool = True  # loads and stores get the layouts that suit memory, at the price of changing layout
+    held: int = 0  # how many operands that a loop does not change should wait in registers
 
 
 class Compiler(Protocol):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from strata_kernels.format.entries import Variant
 from strata_kernels.lowering.descriptors import PLAIN_DESCRIPTORS
 from strata_kernels.lowering.dots.fp8 import FP8
+from strata_kernels.lowering.dots.held_operands import HELD_OPERANDS
 from strata_kernels.lowering.dots.integers import DP4A_PRODUCTS, INT8_PRODUCTS
 from strata_kernels.lowering.dots.microscaled import MICROSCALED_PRODUCTS, UNPACKED_PRODUCTS
 from strata_kernels.lowering.dots.pieces import PRODUCTS_IN_PIECES
@@ -18,6 +19,7 @@ from strata_kernels.lowering.dots.volta import VOLTA_PRODUCTS
 from strata_kernels.lowering.dots.wide_sums import WIDE_SUMS
 from strata_kernels.lowering.interface import LoweredPtx, RefusedError
 from strata_kernels.lowering.model import Lowering, Task, UnknownFormError, apply
+from strata_kernels.lowering.packed_tiles import PACKED_TILES
 from strata_kernels.lowering.prefetch import PREFETCH
 from strata_kernels.lowering.ptx.atomics import PLAIN_ATOMICS
 from strata_kernels.lowering.ptx.conversions import NARROW_CONVERSIONS
@@ -42,6 +44,8 @@ _FOR_FEATURES = (  # in the order in which they run
     PREFETCH,
     PRODUCTS_IN_PIECES,
     TURING_PRODUCTS,
+    HELD_OPERANDS,
+    PACKED_TILES,
     PLAIN_ATOMICS,
     NO_HINTS,
     NEWER_MATHS,
@@ -49,7 +53,7 @@ _FOR_FEATURES = (  # in the order in which they run
     NO_DEPENDENT_LAUNCH,
 )
 # Without these a kernel is still right, and only slower. If it fails to compile, they are given up in this order.
-OPTIONAL = (PREFETCH, DP4A_PRODUCTS, SCALED_PRODUCTS, VOLTA_PRODUCTS, TURING_PRODUCTS)
+OPTIONAL = (PACKED_TILES, PREFETCH, DP4A_PRODUCTS, SCALED_PRODUCTS, VOLTA_PRODUCTS, TURING_PRODUCTS)
 # Each is named by a fault of the matrix. They run after the others of their stage, whose code may need them too.
 _REMEDIES = (UNPACKED_PRODUCTS, SMALLEST_SCALES, WGMMA_WAITS, KEPT_NEGATIONS, KEPT_CONSTANTS, KEPT_MASKS, KEPT_PAIRS)
 LOWERINGS = {lowering.name: lowering for lowering in (*_FOR_FEATURES, *_REMEDIES)}

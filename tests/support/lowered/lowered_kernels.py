@@ -99,3 +99,31 @@ def microscaled(left, right, scales, out, LEFT: tl.constexpr, RIGHT: tl.constexp
     scales += side[:, None] * 2 + pair[None, :]
     total = tl.dot_scaled(a, tl.load(scales), LEFT, b, tl.load(scales + 64), RIGHT)
     tl.store(out + side[:, None] * 32 + side[None, :], total)
+
+
+@triton.jit
+def chained(left, right, out, count):
+    """As attention does, it multiplies by two tiles of its own in every turn. Turing's shared memory lacks room."""
+    rows, side = tl.arange(0, 128)[:, None] * 128, tl.arange(0, 128)[None, :]
+    first, second = tl.load(left + rows + side), tl.load(left + 128 * 128 + rows + side)
+    total = tl.zeros((128, 128), tl.float32)
+    for turn in range(count):
+        tile = tl.load(right + (turn * 16 + tl.arange(0, 16))[:, None] * 128 + side)
+        weights = tl.dot(first, tl.trans(tile)) - 2 * tl.dot(second, tl.trans(tile))
+        total = tl.dot(weights.to(tl.float16), tile, total)
+    tl.store(out + rows + side, total)
+
+
+@triton.jit
+def beside_a_product(left, right, whole, out, product):
+    """The product sends all of this to Volta's older back end, which has no bf16."""
+    at = tl.program_id(0) * 1024 + tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    x, y = tl.load(left + at), tl.load(right + at, at % 7 != 0, other=-0.3)
+    count = tl.num_programs(0) * 1024
+    tl.store(out + at, x + y)
+    tl.store(out + count + at, x * y)
+    tl.store(out + 2 * count + at, tl.where(x < y, tl.abs(x), float("-inf")))
+    tl.store(out + 3 * count + at, tl.load(whole + at).to(tl.bfloat16))
+    tl.store(out + 4 * count + at, tl.load(whole + at).to(tl.float32, bitcast=True).to(tl.bfloat16))
+    tile = tl.load(product + at).to(tl.float16)
+    tl.store(product + at, tl.dot(tile, tile))

@@ -60,9 +60,9 @@ def _why_multiply_adds(image: BuiltImage, arch: Arch, triton: Version) -> str | 
         return "is compiled by a Triton before 3.6, whose code is not lowered. Use a later one"
     if "ldmatrix" in arch.features:
         return None
-    if "f16" in narrow:
+    if narrow != ["i8"]:
         return "had to be staged in pieces, which the back end for Volta's tensor cores lacks. Use a smaller tile"
-    return f"multiplies {narrow[0]}, and only fp16 products are put on Volta's tensor cores"
+    return "multiplies i8, which Volta's tensor cores lack"
 
 
 def _waits_in_a_loop(ir: str) -> bool:

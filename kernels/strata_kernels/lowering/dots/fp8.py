@@ -22,6 +22,17 @@ class _Format(NamedTuple):
 _FORMATS = {"f8E4M3FN": _Format(3, 7, 448.0), "f8E5M2": _Format(2, 15, 57344.0)}
 _CONVERSION = re.compile(r" (%\w+)(?:, rounding = (\w+))? : (.+) -> (.+)")
 _NAN = 0x7F
+# With its fields moved into a wider type's, an e4m3 code is its value over a power of two, subnormals included.
+# Adding 1 carries only out of a NaN, which so gets fp16's top exponent bit. The factor, 256, brings the sign.
+_FOUR_TO_FP16 = (
+    "{ .reg .b32 sizes, carries, signs, pair, factors; and.b32 sizes, $2, 0x7F7F7F7F; "
+    "add.u32 carries, sizes, 0x01010101; and.b32 carries, carries, 0x80808080; or.b32 sizes, sizes, carries; "
+    "and.b32 signs, $2, 0x80808080; or.b32 signs, signs, 0x5C5C5C5C; "
+    "prmt.b32 pair, sizes, 0, 0x4140; shl.b32 pair, pair, 7; prmt.b32 factors, signs, 0, 0x1404; "
+    "mul.rn.f16x2 $0, pair, factors; "
+    "prmt.b32 pair, sizes, 0, 0x4342; shl.b32 pair, pair, 7; prmt.b32 factors, signs, 0, 0x3424; "
+    "mul.rn.f16x2 $1, pair, factors; }"
+)
 
 
 def widen(code: Code, value: Value, element: str) -> Value:
@@ -29,14 +40,15 @@ def widen(code: Code, value: Value, element: str) -> Value:
     byte = code.bitcast(value, "i8")
     if value.element == "f8E5M2":
         wide = code.bitcast(code.apply("shli", code.cast("extui", byte, "i16"), 8), "f16")
-    else:
-        # With its fields moved into a wider type's, a code is its value over a power of two, subnormals included.
-        # Most of Pascal is very slow at fp16, so that is used only if it is wanted.
-        kind, bits, shift, bias = ("f16", 16, 7, 15) if element == "f16" else ("f32", 32, 20, 127)
-        signed = code.cast("extsi", byte, f"i{bits}")
-        fields = code.apply("andi", code.apply("shli", signed, shift), _NAN << shift | -1 << bits - 1)
-        wide = code.apply("mulf", code.bitcast(fields, kind), 2.0 ** (bias - _FORMATS[value.element].bias))
+    elif element == "f16" and value.shape:
+        wide = code.assembly(_FOUR_TO_FP16, [byte], "f16", pack=4)
+    else:  # most of Pascal is very slow at fp16
+        signed = code.cast("extsi", byte, "i32")
+        fields = code.apply("andi", code.apply("shli", signed, 20), _NAN << 20 | -1 << 31)
+        wide = code.apply("mulf", code.bitcast(fields, "f32"), 2.0 ** (127 - _FORMATS[value.element].bias))
         wide = code.select(code.compare("ne", code.apply("andi", signed, _NAN), _NAN), wide, float("nan"))
+    if element == "f16":
+        return code.cast("truncf", wide, element)
     if element != "bf16":
         return code.cast("extf", wide, element)
     top = code.apply("shrui", code.bitcast(code.cast("extf", wide, "f32"), "i32"), 16)
@@ -87,7 +99,7 @@ def _rewrite(ir: str, compiler: Compiler) -> Rewritten | None:
     for product in products:
         code = Code(module)
         *factors, total = product.values
-        element = total.element if compiler.task.exact or "ldmatrix" not in compiler.task.features else "f16"
+        element = total.element if compiler.task.exact or "mma" not in compiler.task.features else "f16"
         left, right = (widen(code, factor, element) for factor in factors)
         code.replace(product.operation, code.dot(left, right, total))
     return Rewritten(str(module), reordering_bound(module) if products else 0.0) if changed or products else None

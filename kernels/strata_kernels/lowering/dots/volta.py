@@ -9,6 +9,7 @@ import re
 
 from strata_kernels.lowering.dots.products import Product, find_products, reordering_bound
 from strata_kernels.lowering.ir.module import Module, Operation, element_of, shape_of, tensor_type
+from strata_kernels.lowering.ir.narrow_floats import without_narrow_floats
 from strata_kernels.lowering.model import Compiler, Lowering, Rewritten, UnknownFormError
 
 _SAME_OPERATIONS = re.compile(
@@ -17,8 +18,6 @@ _SAME_OPERATIONS = re.compile(
     r"|join|load|make_range|mulhiui|precise_divf|precise_sqrt|ptr_to_int|reduce|reduce\.return|reshape|return|scan"
     r"|scan\.return|splat|split|store|trans)"
 )
-# 3.2 has no conversions for these on Volta, and would multiply bf16's bits as if they were fp16's.
-_UNSOUND_TYPE = re.compile(r"(?<!ptr<)(?<![a-wyzA-Z_])(bf16|f8E\w+)")
 _SOUND_PRODUCTS = (["f16", "f16", "f32"], ["f32", "f32", "f32"])
 _SMALLEST_SIDE = 16
 
@@ -31,14 +30,14 @@ def _rewrite(ir: str, compiler: Compiler) -> Rewritten | None:
     for operation in module.walk():
         if not _SAME_OPERATIONS.fullmatch(operation.name):
             raise UnknownFormError(f"uses {operation.name}, which Triton 3.2's back end may not compile alike")
-    if unsound := _UNSOUND_TYPE.search(ir):
-        raise UnknownFormError(f"computes in {unsound[1]}, which Triton 3.2's back end lacks on Volta")
     for product in products:
         shapes = list(map(shape_of, product.types))
         if product.elements not in _SOUND_PRODUCTS or len(shapes[0]) != 2 or min(map(min, shapes)) < _SMALLEST_SIDE:
             raise UnknownFormError("has a product that is batched, has a side below 16, or is not fp16 summed in fp32")
+    bound = reordering_bound(module)
+    without_narrow_floats(module)
     _keep_layouts_apart(module, on_tensor_cores)
-    return Rewritten(str(module), reordering_bound(module))
+    return Rewritten(str(module), bound)
 
 
 def _keep_layouts_apart(module: Module, products: list[Product]) -> None:

@@ -91,10 +91,10 @@ class Code:
         return self._retype("tt.bitcast", value, value.type_of(element))
 
     def assembly(self, ptx: str, operands: Sequence[Value], element: str, pack: int = 1) -> Value:
-        """PTX with no effects, which is given `pack` elements of each operand. Two 16-bit ones share a register."""
+        """PTX with no effects, which is given `pack` elements of each operand. Narrow ones share registers."""
 
         def registers(kind: str) -> int:
-            return math.ceil(pack / 2) if kind.endswith("16") else pack
+            return math.ceil(pack / (2 if kind.endswith("16") else 4 if kind == "i8" else 1))
 
         constraints = ",".join(["=r"] * registers(element) + ["r"] * sum(registers(each.element) for each in operands))
         attributes = f'{{constraints = "{constraints}", packed_element = {pack} : i32, pure = true}}'

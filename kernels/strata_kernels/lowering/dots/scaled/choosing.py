@@ -64,6 +64,6 @@ SCALED_PRODUCTS = Lowering(
     stage="ttir",
     concerns=r"tt\.dot",
     rewrite=_rewrite,
-    has=frozenset({"mma", "ldmatrix"}),
+    has=frozenset({"mma"}),
     lacks=frozenset({"bf16"}),
 )

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from strata_kernels import ops
+from strata_kernels.ops._dequantize.formats import FORMATS
 from strata_kernels.ops._int8_linear import reference as int8
 from strata_kernels.ops._nvfp4_linear import reference as nvfp4
 from strata_kernels.ops._quant_matvec import reference as quant
-from strata_kernels.ops._quant_matvec.formats import FORMATS
 
 Function = Callable[..., torch.Tensor]
 BACKENDS = {

@@ -11,6 +11,7 @@ SHAPE = (4, 256)  # of x, and of each `out`
 WITH_MATRIX_OUT = ("int8_linear", "linear", "nvfp4_linear", "quant_linear", "quant_matvec", "rms_norm")
 WITH_OUT = (*WITH_MATRIX_OUT, "conv2d", "group_norm")
 WITH_X = (*WITH_OUT, "attention", "paged_attention")
+WITHOUT_GRADIENT = ("conv2d", "group_norm", "paged_attention")
 WITH_CONFIG = ("attention", "conv2d", "int8_linear", "linear", "nvfp4_linear", "paged_attention", "rms_norm")
 WITH_WORKSPACE = tuple(op for op in WITH_OUT if f"{op}_workspace_size" in ops.__all__)
 

@@ -49,3 +49,31 @@ class Fenced:
 
     def assert_intact(self):
         assert int((~self._buffer.isnan()).sum()) == self.out.numel()
+
+
+def with_gradients(function, inputs, gradient):
+    """The result, and then each input's gradient."""
+    leaves = [each.detach().requires_grad_() for each in inputs]
+    result = function(*leaves)
+    return [result.detach(), *torch.autograd.grad(result, leaves, gradient.to(result.dtype))]
+
+
+def assert_as_good_as_plain(ours, reference, inputs, gradient):
+    """In the result and each gradient, our largest error is at most twice that of a plain implementation.
+
+    `reference(*inputs, dtype=...)` is that one in the inputs' type, and the truth in float64. It runs on the CPU or the
+    GPU, wherever the inputs are. Where it happens to be exact, half a step of the largest element is allowed.
+    """
+    dtype = inputs[0].dtype
+    found = with_gradients(ours, inputs, gradient)
+    plain = with_gradients(lambda *each: reference(*each, dtype=dtype), inputs, gradient)
+    doubles = [each.double() for each in inputs]
+    exact = with_gradients(lambda *each: reference(*each, dtype=torch.float64), doubles, gradient)
+    for number, (got, rounded, want) in enumerate(zip(found, plain, exact, strict=True)):
+        assert got.shape == want.shape
+        assert got.dtype == dtype
+        if want.numel():
+            least = want.abs().max() * torch.finfo(dtype).eps / 2
+            allowed = max(2 * (rounded.double() - want).abs().max(), least)
+            assert (got.double() - want).abs().max() <= allowed, f"of {f'input {number}' if number else 'the result'}"
+    return found

@@ -40,7 +40,7 @@ class Machine(NamedTuple):
             return "needs a GPU: the interpreter does not use the launcher"
         if op in ("dequantize", "quant_linear", "quant_matvec"):
             return "needs a GPU: CUDA code cannot be interpreted"
-        variants = self.manifest.variants((op or "").removeprefix("paged_"))
+        variants = self.manifest.variants((op or "").removeprefix("packed_").removeprefix("paged_"))
         if dtype == torch.bfloat16 and (op == "conv2d" or any(v.config.get("DOT") == "native" for v in variants)):
             return "needs a GPU: Triton's interpreter gets a bf16 product wrong"
         return None

@@ -8,7 +8,7 @@ from planning import PlanningCache
 
 from strata_kernels import ops
 from strata_kernels.ops import _wheel
-from strata_kernels.ops._quant_matvec.formats import FORMATS
+from strata_kernels.ops._dequantize.formats import FORMATS
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
 TOKENS = (1, 2, 3, 8, 16, 17, 300, 4096)
@@ -31,15 +31,19 @@ def products(dtype):
             ops.quant_linear(x, weight, name, bias)
             if tokens == 1:
                 ops.quant_matvec(x, weight, name, bias)
+    x = blank(dtype, 4, 64).requires_grad_()
+    torch.autograd.grad(ops.nvfp4_linear(x, blank(torch.uint8, 64, 32), blank(torch.uint8, 64, 4)), x, x)
 
 
 def attentions(dtype):
     table, lengths = blank(torch.int32, 2, 256), blank(torch.int32, 2)
-    for queries, dim in itertools.product(TOKENS, range(16, 513, 16)):
+    for queries, dim in itertools.product(TOKENS, range(8, 513, 24)):
         q, k, pages = blank(dtype, 2, 16, queries, dim), blank(dtype, 2, 4, 4096, dim), blank(dtype, 512, 16, 4, dim)
         ops.attention(q, k, k)
         ops.attention(q, k, k, causal=True, left_padding=lengths, window=1024, return_lse=True)
         ops.paged_attention(q, pages, pages, table, lengths)
+        if queries == 17:
+            torch.autograd.grad(ops.attention(q.requires_grad_(), k[:, :, :99], k[:, :, :99]), q, q)
 
 
 def images(dtype):

@@ -4,8 +4,8 @@ import torch
 from comparing import Fenced, assert_matches, misaligned, padded, strided
 
 from strata_kernels import ops
+from strata_kernels.ops._dequantize.formats import FORMATS
 from strata_kernels.ops._quant_matvec import reference
-from strata_kernels.ops._quant_matvec.formats import FORMATS
 
 gguf = pytest.importorskip("gguf")
 pytestmark = pytest.mark.op("quant_matvec")

@@ -68,7 +68,7 @@ def test_float32(call, x):
 
 @pytest.mark.parametrize("op", WITH_OUT)
 def test_out_with_a_gradient(call, x):
-    with pytest.raises(LaunchError, match="is for inference"):
+    with pytest.raises(LaunchError, match="no argument may require a gradient"):
         call(x.requires_grad_(), out=torch.empty_like(x))
 
 
@@ -103,8 +103,8 @@ def test_attention(x):
         ops.attention(q, q, q[:, :, :3])
     with pytest.raises(LaunchError, match="batch, heads, length, head dim"):
         ops.attention(x, x, x)
-    with pytest.raises(UnsupportedError, match=r"head dim is 40.*Pad"):
-        ops.attention(*[q[..., :40]] * 3)
+    with pytest.raises(UnsupportedError, match=r"head dim is 44.*Pad"):
+        ops.attention(*[q[..., :44]] * 3)
     with pytest.raises(LaunchError, match=r"key_lengths is torch\.int64 .* must be torch\.int32"):
         ops.attention(q, q, q, key_lengths=x.new_ones(1, dtype=torch.int64))
     for options in ({"window": 2}, {"window": 0, "causal": True}):

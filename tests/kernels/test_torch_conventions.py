@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from calls import SHAPE, WITH_OUT, WITH_WORKSPACE, WITH_X, make_call
+from calls import SHAPE, WITH_OUT, WITH_WORKSPACE, WITH_X, WITHOUT_GRADIENT, make_call
+from comparing import with_gradients
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -103,7 +104,7 @@ def test_inductor_between_torchs_own_ops(randn, dtype, device):
 
 
 @only_fp16
-@each_op
+@pytest.mark.parametrize("op", [pytest.param(op, marks=pytest.mark.op(op, evidence=False)) for op in WITHOUT_GRADIENT])
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
 def test_forward_works_and_backward_says_that_there_is_no_gradient(op, call, randn, traced, mode, simulator):
     if simulator and mode == "compiled":
@@ -111,8 +112,22 @@ def test_forward_works_and_backward_says_that_there_is_no_gradient(op, call, ran
     x = randn(1, SHAPE[1]).requires_grad_()
     result = (call if mode == "eager" else traced(call))(x)
     assert torch.equal(result, call(x.detach()))
-    with pytest.raises(UnsupportedError, match=f"{op} is for inference"):
+    with pytest.raises(UnsupportedError, match=f"no gradient of strata_kernels.ops.{op}"):
         result.sum().backward()
+
+
+@only_fp16
+@pytest.mark.parametrize(
+    "op", [pytest.param(op, marks=pytest.mark.op(op, evidence=False)) for op in WITH_X if op not in WITHOUT_GRADIENT]
+)
+def test_a_compiled_backward_pass_gives_the_same_gradient(call, randn, traced, simulator):
+    if simulator:
+        pytest.skip("needs a GPU: torch.compile asks the driver for streams as it traces a backward pass")
+    function = traced(call)
+    for rows in (2, 3):
+        x = randn(rows, SHAPE[1])
+        gradient = torch.randn_like(call(x))
+        torch.testing.assert_close(with_gradients(function, [x], gradient), with_gradients(call, [x], gradient))
 
 
 @only_fp16
@@ -123,7 +138,7 @@ def test_a_tangent_is_refused_and_not_dropped(op, call, randn):
     want = call(x)
     with forward_ad.dual_level(), torch.no_grad():
         assert torch.equal(call(x), want)
-        with pytest.raises(UnsupportedError, match=f"{op} is for inference"):
+        with pytest.raises(UnsupportedError, match=f"{op} has no forward-mode gradient"):
             call(forward_ad.make_dual(x, torch.ones_like(x)))
 
 

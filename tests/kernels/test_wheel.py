@@ -33,6 +33,6 @@ def test_quant_matvec_asks_for_no_more_shared_memory_than_the_arch_has(manifest,
         assert shared / 2 < max(window_size(tokens, columns, shared)[1] for columns in range(32, 2**18, 32)) <= shared
 
 
-def test_the_cache_compresses_to_under_15_mb(manifest):
+def test_the_cache_compresses_to_under_10_mb(manifest):
     files = [path for path in Path(manifest.folder).rglob("*") if path.is_file()]
-    assert 0 < sum(len(zlib.compress(path.read_bytes())) for path in files) < 15e6
+    assert 0 < sum(len(zlib.compress(path.read_bytes())) for path in files) < 10e6

@@ -12,7 +12,8 @@ from strata_kernels.ops._nvfp4_linear import reference as nvfp4_reference
 from support import ranges
 
 pytestmark = pytest.mark.parametrize("dtype", [torch.bfloat16], ids=["bf16"])
-each_tile = pytest.mark.parametrize(("batch", "rows"), [("small", 5), ("medium", 40), ("large", 40)])
+TILES = ("small", 5), ("medium", 40), ("large", 40)
+each_tile = pytest.mark.parametrize(("batch", "rows"), TILES)
 ONE_ROUNDING = 2.0**-8 + 2.0**-13
 
 
@@ -35,7 +36,7 @@ def test_linear(device, dtype, seeds, batch, rows):
 
 
 @pytest.mark.op("nvfp4_linear")
-@each_tile
+@pytest.mark.parametrize(("batch", "rows"), [("single", 1), *TILES])
 def test_nvfp4_linear(device, dtype, seeds, batch, rows):
     for seed in seeds:
         _, x = ranges.operands(seed, 24, rows, 144, dtype)

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     selection = strata_kernels.load(SHIPPED).selection(args.device)
     if not torch.cuda.is_available():
         raise StrataError(f"torch {torch.__version__} cannot use {selection.device}.", command="strata-kernels doctor")
-    with torch.cuda.device(args.device), torch.inference_mode():
+    with torch.cuda.device(args.device):
         results = sorted(run_cases(torch.device("cuda", args.device)), key=lambda result: result.op)
     passed = not any(result.problem for result in results)
     about = {

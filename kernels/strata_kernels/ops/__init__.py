@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from strata_kernels.ops._attention.wrapper import attention, paged_attention
+    from strata_kernels.ops._attention.wrapper import attention, packed_attention, paged_attention
     from strata_kernels.ops._conv2d.wrapper import conv2d
     from strata_kernels.ops._dequantize.wrapper import dequantize
     from strata_kernels.ops._group_norm.wrapper import group_norm, group_norm_workspace_size
@@ -30,6 +30,7 @@ __all__ = [
     "linear_workspace_size",
     "nvfp4_linear",
     "nvfp4_linear_workspace_size",
+    "packed_attention",
     "paged_attention",
     "quant_linear",
     "quant_linear_workspace_size",
@@ -41,7 +42,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    folder = name.removesuffix("_workspace_size").removeprefix("paged_")
+    folder = name.removesuffix("_workspace_size").removeprefix("packed_").removeprefix("paged_")
     globals()[name] = getattr(importlib.import_module(f"{__name__}._{folder}.wrapper"), name)
     return globals()[name]
 

@@ -17,6 +17,13 @@ ALIGNMENT = 16
 
 def check_tensors(op: str, **tensors: torch.Tensor | None) -> None:
     """The first is fp16 or bf16 and on a GPU, and the others are None or on the same one."""
+    check_devices(op, **tensors)
+    name, first = next(iter(tensors.items()))
+    if first is not None and first.dtype not in (torch.float16, torch.bfloat16):
+        raise LaunchError(f"{op}: {name} is {first.dtype}. Convert it to torch.float16 or torch.bfloat16.")
+
+
+def check_devices(op: str, **tensors: torch.Tensor | None) -> None:
     first_name, first = next(iter(tensors.items()))
     if not isinstance(first, torch.Tensor):
         raise LaunchError(f"{op}: {first_name} is a {type(first).__name__}. Pass a torch tensor.")
@@ -30,8 +37,6 @@ def check_tensors(op: str, **tensors: torch.Tensor | None) -> None:
             raise LaunchError(f"{op}: {first_name} is on {device} and {name} on {tensor.device}. Move them to one GPU.")
     if device.type != _wheel.DEVICE_TYPE:
         raise LaunchError(f"{op}: {first_name} is on {device}. Move it to a GPU.")
-    if first.dtype not in (torch.float16, torch.bfloat16):
-        raise LaunchError(f"{op}: {first_name} is {first.dtype}. Convert it to torch.float16 or torch.bfloat16.")
 
 
 def check_form(op: str, name: str, tensor: torch.Tensor | None, dtype: torch.dtype, shape: Sequence[int]) -> None:

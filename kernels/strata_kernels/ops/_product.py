@@ -12,7 +12,7 @@ from strata_kernels.ops import _wheel
 from strata_kernels.ops._checks import ALIGNMENT, check_apart, check_form, check_out, check_workspace
 from strata_kernels.ops._repeating import empty, launch
 from strata_kernels.ops._rows import as_bytes, as_matrix, divide_up, is_describable, matrix_pairs
-from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
+from strata_kernels.ops._torch_op import TorchOp
 from strata_kernels.ops._wheel import Config
 from strata_kernels.runtime.descriptors import Descriptor
 
@@ -57,15 +57,13 @@ def call(
     """The arguments are in the order of the op's schema. `weights` is the weight, and then what decodes it."""
     shape = (*x.shape[:-1], weights[0].shape[0])
     check_form(op.name, "bias", bias, x.dtype, shape[-1:])
-    inputs = [value for value in (x, *weights, bias) if isinstance(value, torch.Tensor)]
-    tracked = wants_gradient(op.name, out, *inputs)
     if out is None:
         out = empty(x, shape)
         op(as_matrix(x), *weights, bias, as_matrix(out), *workspace, config=config)
     else:
         check_out(op.name, out, x.dtype, shape)
         op(x, *weights, bias, out, *workspace, config=config)
-    return without_gradient(op.name, out, *inputs) if tracked else out
+    return out
 
 
 def with_tma(

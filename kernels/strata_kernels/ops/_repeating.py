@@ -21,6 +21,7 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from strata_kernels import _launcher
 from strata_kernels.errors import UnsupportedError
+from strata_kernels.format.signature import leaves
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._rows import span
 from strata_kernels.runtime.descriptors import Descriptor, ExpandingLaunch
@@ -94,6 +95,7 @@ class _Rehearsal:
         if not isinstance(plan, _launcher.LaunchPlan):
             raise _UnrepeatableError
         sizes = grid(plan.config() | bound) if callable(grid) else grid
+        args = tuple(leaves(args))
         numbers = tuple(0 if isinstance(value, torch.Tensor) else value for value in args)
         pointers = b"".join(
             struct.pack("3q", index, *self.locate(value))
@@ -160,6 +162,12 @@ def repeated(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 def is_rehearsing() -> bool:
     return not torch.compiler.is_dynamo_compiling() and _rehearsal.get() is not None
+
+
+def never_repeat() -> None:
+    """For a call that has an effect beside its launches. It ends a rehearsal at once."""
+    if is_rehearsing():
+        raise _UnrepeatableError
 
 
 def empty(

@@ -11,12 +11,12 @@ from strata_kernels import ops
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._attention import reference as attention
 from strata_kernels.ops._conv2d import reference as conv2d
+from strata_kernels.ops._dequantize.formats import FORMATS
 from strata_kernels.ops._group_norm import reference as group_norm
 from strata_kernels.ops._int8_linear import reference as int8
 from strata_kernels.ops._linear import reference as linear
 from strata_kernels.ops._nvfp4_linear import reference as nvfp4
 from strata_kernels.ops._quant_matvec import reference as quant
-from strata_kernels.ops._quant_matvec.formats import FORMATS
 from strata_kernels.ops._rms_norm import reference as rms_norm
 from strata_kernels.ops._timing import gpu_seconds
 
@@ -30,6 +30,7 @@ class Case(NamedTuple):
     reference: Callable[..., Any]
     arguments: tuple[Any, ...]  # on the CPU, where the reference runs: it must not depend on the GPU under test
     options: dict[str, Any]
+    is_of_gradients: bool = False
 
 
 class Result(NamedTuple):
@@ -77,6 +78,12 @@ def _cases(dtype: torch.dtype) -> Iterator[Case]:
     arguments = randn(2, 8, 300, 80), randn(2, 2, 500, 80), randn(2, 2, 500, 80)
     ragged = {"causal": True, "key_lengths": lengths, "left_padding": lengths // 7, "window": 200}
     yield Case("attention", "300 x 500 x 80, padded, in a window", attention.attention, arguments, ragged)
+    offsets = torch.tensor([0, 300, 300, 333], dtype=torch.int32)
+    for dim in (40, 128, 256):
+        arguments = randn(333, 4, dim), randn(333, 2, dim), randn(333, 2, dim), offsets, offsets, 300, 300
+        case = Case("packed_attention", f"333 x {dim}", attention.packed_attention, arguments, {"causal": True})
+        yield case
+        yield case._replace(name=f"{case.name}, gradients", is_of_gradients=True)
     table = torch.randperm(64, dtype=torch.int32).view(2, 32)
     arguments = randn(2, 8, 1, 128), randn(64, 16, 2, 128), randn(64, 16, 2, 128), table, lengths
     yield Case("paged_attention", "1 x 500 x 128", attention.paged_attention, arguments, {})
@@ -93,20 +100,31 @@ def _cases(dtype: torch.dtype) -> Iterator[Case]:
 def _run(case: Case, dtype: torch.dtype, device: torch.device) -> Result:
     limit = _QUANT_MATVEC_LIMIT if case.op == "quant_matvec" else torch.finfo(dtype).eps
     result = Result(case.op, case.name, _wheel.TYPE_NAMES[dtype], None, limit, None, None)
-    want = case.reference(*case.arguments, **case.options)
+    reference, op = case.reference, getattr(ops, case.op)
+    if case.is_of_gradients:
+        reference, op = (functools.partial(_gradients, each) for each in (reference, op))
+    want = reference(*case.arguments, **case.options)
     want = want[0] if isinstance(want, tuple) else want
     try:
         options = {name: _moved(value, device) for name, value in case.options.items()}
-        call = functools.partial(getattr(ops, case.op), *(_moved(item, device) for item in case.arguments), **options)
+        call = functools.partial(op, *(_moved(item, device) for item in case.arguments), **options)
         # The allocator hands this poisoned block to the op next, so an element that it skips stays NaN.
         torch.full(want.shape, math.nan, dtype=dtype).to(device)
-        error = float((call().cpu().double() - want).norm() / want.norm())
+        error = float((call().cpu().double() - want).norm() / want.double().norm())
         if not math.isfinite(error):
             return result._replace(problem="the result is not finite")
         problem = None if error <= limit else "the error is above the limit"
         return result._replace(error=error, microseconds=gpu_seconds([call] * 5, repeats=3) * 1e6, problem=problem)
     except RuntimeError as failure:  # ours, and torch's for a fault on the GPU
         return result._replace(problem=" ".join(str(failure).split()))
+
+
+def _gradients(function: Callable[..., Any], *arguments: Any, **options: Any) -> torch.Tensor:
+    """Those of q, k and v, as one vector. q also serves as the result's gradient."""
+    leaves = [each.detach().requires_grad_() for each in arguments[:3]]
+    result = function(*leaves, *arguments[3:], **options)
+    result = result[0] if isinstance(result, tuple) else result
+    return torch.cat([each.flatten() for each in torch.autograd.grad(result, leaves, arguments[0].to(result.dtype))])
 
 
 def _moved(value: Any, device: torch.device) -> Any:

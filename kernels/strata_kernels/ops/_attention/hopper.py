@@ -16,6 +16,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 
 from strata_kernels.ops._attention.kernel import FP32_MIN_NORMAL, normalized, softmax_step
+from strata_kernels.ops._scaling.kernel import RUN
 
 ROWS = gl.constexpr(64)  # of a group of warps
 IN_MEMORY = gl.constexpr(gl.BlockedLayout([1, 8], [8, 4], [4, 1], [1, 0]))
@@ -167,10 +168,19 @@ def _rows(first_row, sizes, LAYOUT: gl.constexpr):
 
 
 @gluon.jit
+def _rows_in(tensor, batch_head, member, position, sizes):
+    pointer, batch_stride, head_stride, stride = tensor
+    kv_heads, group = sizes[1], sizes[2]
+    head = batch_head % kv_heads * group + member
+    offsets = batch_head // kv_heads * batch_stride + head * head_stride + position.to(gl.int64) * stride
+    return pointer + (offsets * RUN)[:, None]
+
+
+@gluon.jit
 def _fold(q, results, queries, keys, values, batons, sizes, scale, HALF: gl.constexpr, BATON: gl.constexpr):
     BN: gl.constexpr = keys[0].shape[3]
     HEAD_DIM: gl.constexpr = queries.shape[1]
-    kv_heads, group, q_len, k_len, dim, causal = sizes[1:7]
+    group, q_len, k_len, dim, causal = sizes[2:7]
     out, lse, has_lse = results
     columns = gl.arange(0, HEAD_DIM, gl.SliceLayout(0, IN_MEMORY))[None, :]
     step = 0
@@ -180,8 +190,7 @@ def _fold(q, results, queries, keys, values, batons, sizes, scale, HALF: gl.cons
         batch_head, first_row, blocks = _tile(turn, sizes, BN)
         first_row += HALF * ROWS
         position, member, live = _rows(first_row, sizes, IN_MEMORY)
-        q_rows = batch_head // kv_heads * q[1] + (batch_head % kv_heads * group + member) * q[2] + position * q[3]
-        queries.store(gl.load(q[0] + q_rows[:, None] + columns, mask=columns < dim, other=0))
+        queries.store(gl.load(_rows_in(q, batch_head, member, position, sizes) + columns, mask=columns < dim, other=0))
         fence_async_shared()
 
         last_visible = gl.minimum(_rows(first_row, sizes, _sums_layout(BN))[0] + diagonal, k_len - 1)
@@ -210,8 +219,8 @@ def _fold(q, results, queries, keys, values, batons, sizes, scale, HALF: gl.cons
         # Through Q's buffer, so that each thread stores 16 bytes.
         queries.store((total * _for_rows_of(factors, total)[:, None]).to(queries.dtype))
         position, member, live = _rows(first_row, sizes, IN_MEMORY)
-        slots = (batch_head.to(gl.int64) * group + member) * q_len + position
-        gl.store(out + slots[:, None] * dim + columns, queries.load(IN_MEMORY), mask=live[:, None] & (columns < dim))
+        results_at = _rows_in(out, batch_head, member, position, sizes) + columns
+        gl.store(results_at, queries.load(IN_MEMORY), mask=live[:, None] & (columns < dim))
 
 
 @gluon.jit
@@ -221,9 +230,6 @@ def attention_tma(
     v,
     out,
     lse,
-    q_batch_stride,
-    q_head_stride,
-    q_stride,
     batch_heads,
     kv_heads,
     group,
@@ -250,12 +256,11 @@ def attention_tma(
     values = _ring(v, STAGES)
     batons = _barriers(2, 1)
     sizes = batch_heads, kv_heads, group, q_len, k_len, dim, causal, paired
-    source = (q, q_batch_stride, q_head_stride, q_stride)
     results = (out, lse, has_lse)
     gl.warp_specialize(
         [
-            (_fold, (source, results, upper, keys, values, batons, sizes, scale, 0, BATON)),
-            (_fold, (source, results, lower, keys, values, batons, sizes, scale, 1, BATON)),
+            (_fold, (q, results, upper, keys, values, batons, sizes, scale, 0, BATON)),
+            (_fold, (q, results, lower, keys, values, batons, sizes, scale, 1, BATON)),
             (_load, (k, v, keys, values, sizes)),
         ],
         [4, 1],

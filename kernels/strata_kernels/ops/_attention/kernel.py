@@ -22,38 +22,30 @@ from strata_kernels.ops._attention.scaling import (
     scale_weights,
     to_fp16,
 )
-from strata_kernels.ops._numerics.kernel import as_stored, dot, dot_rows, store_rounded
-from strata_kernels.ops._scaling.kernel import GROUP, groups_to_check, in_group
+from strata_kernels.ops._attention.scores import (
+    LN_2,
+    after,
+    biased,
+    capped,
+    has_extras,
+    head_of,
+    hide,
+    is_kept,
+    locate,
+    span_of,
+    whole_tiles,
+)
+from strata_kernels.ops._numerics.kernel import dot, dot_rows, store_rounded
+from strata_kernels.ops._scaling.kernel import GROUP, RUN, groups_to_check, in_group
 
-LN_2 = tl.constexpr(0.6931471805599453)
 FP32_MIN_NORMAL = tl.constexpr(2.0**-126)
 HUGE_SCORE = tl.constexpr(2.0**24)
 
 
 @triton.jit
-def _locate(index, batch_heads, section, group, q_len, BM: tl.constexpr):
-    """A program's batch and KV head, as one number, and its first row.
-
-    Causal tiles differ in cost, so the longest start first, within sections of heads whose K and V share the cache.
-    """
-    tiles = tl.cdiv(q_len * group, BM)
-    section_start = index // (section * tiles) * section
-    section_size = tl.minimum(section, batch_heads - section_start)
-    within = index - section_start * tiles
-    return section_start + within % section_size, (tiles - 1 - within // section_size) * BM
-
-
-@triton.jit
-def _positions(first_row, group, q_len, BM: tl.constexpr):
+def _positions(first_row, group, q_first, q_end, BM: tl.constexpr):
     """Those of a tile's first and last rows."""
-    return first_row // group, tl.minimum((first_row + BM - 1) // group, q_len - 1)
-
-
-@triton.jit
-def _hide(scores, start, first_visible, last_visible):
-    keys = tl.arange(0, scores.shape[1])[None, :]
-    is_visible = (keys >= (first_visible - start)[:, None]) & (keys <= (last_visible - start)[:, None])
-    return tl.where(is_visible, scores, -float("inf"))
+    return q_first + first_row // group, tl.minimum(q_first + (first_row + BM - 1) // group, q_end - 1)
 
 
 @triton.jit
@@ -80,12 +72,12 @@ def normalized(top, mass, scale, IS_PARTIAL: tl.constexpr):
 
 
 @triton.jit
-def _store_result(out, lse, has_lse, slots, live, dim, total, unit, top, mass, scale, IS_PARTIAL: tl.constexpr):
+def _store_result(rows, logs_at, has_lse, live, dim, total, unit, top, mass, scale, IS_PARTIAL: tl.constexpr):
     factors, logs = normalized(top, mass, scale, IS_PARTIAL)
-    tl.store(lse + slots, logs, mask=live & (has_lse != 0))
+    tl.store(logs_at, logs, mask=live & (has_lse != 0))
     columns = tl.arange(0, total.shape[1])[None, :]
     result = total * factors[:, None] * unit[:, None]
-    store_rounded(out + slots[:, None] * dim + columns, result, live[:, None] & (columns < dim))
+    store_rounded(rows[:, None] + columns, result, live[:, None] & (columns < dim))
 
 
 @triton.jit
@@ -96,7 +88,8 @@ def _page_index(key, paging):
 
 @triton.jit
 def _load(source, paging, start, stop, column, dim, SHAPE: tl.constexpr, PAGED: tl.constexpr, MASKED: tl.constexpr):
-    head, stride, page_stride = source
+    head, stride = source[0]
+    page_stride = source[1]
     rows = tl.arange(0, SHAPE[0])
     columns = column + tl.arange(0, SHAPE[1])[None, :]
     if PAGED:
@@ -136,6 +129,8 @@ def _attend(
     gap_at,
     gap,
     visible,
+    extras,
+    places,
     BN: tl.constexpr,
     BD: tl.constexpr,
     DOT: tl.constexpr,
@@ -144,12 +139,14 @@ def _attend(
 ):
     """Fold keys [first, stop), but for `gap` of them from `gap_at` on, into the running state.
 
-    `queries` is the Q tile, or pointers to its first BD columns.
+    `queries` is the Q tile, or pointers to its first BD columns. Only the MASKED loop applies `extras`.
     """
     total, top, mass, unit, signs = state
     q_most, k_most, lost_weights, v_least = signs
     HEAD_DIM: tl.constexpr = total.shape[1]
-    RESCALED: tl.constexpr = DOT == "fp16" and k[0].dtype.element_ty == tl.int16
+    RESCALED: tl.constexpr = DOT == "fp16" and k[0][0].dtype.element_ty == tl.int16
+    sequence, heads_before, heads, positions, shift = places
+    step_scale = tl.where(has_extras(extras), 1.0, scale) if MASKED else scale
     for step in range(first, stop - gap, BN):
         start = step + tl.where(step >= gap_at, gap, 0)
         scores = tl.zeros((total.shape[0], BN), tl.float32)
@@ -173,9 +170,18 @@ def _attend(
                 else:
                     scores = dot_rows(qs, ks, scores, DOT)
 
+        products = scores
         if MASKED:
-            scores = _hide(scores, start, visible[0], visible[1])
-        weights, decay, top, mass = softmax_step(scores, scale, top, mass)
+            keys = tl.minimum(start + tl.arange(0, BN), stop - 1)[None, :]
+            if has_extras(extras):
+                scores = capped(scores * scale[:, None], extras)
+                scores = biased(scores, extras, sequence, heads[:, None], positions[:, None], keys, shift)
+            scores = hide(scores, start, visible[0], visible[1])
+        weights, decay, top, mass = softmax_step(scores, step_scale, top, mass)
+        if MASKED and extras[3][1] != 0:
+            weights = tl.where(is_kept(extras, heads_before + heads[:, None], positions[:, None], keys), weights, 0.0)
+        if MASKED:
+            weights = after(products, weights)
 
         vs = _load(v, paging, start, stop, 0, dim, (BN, HEAD_DIM), PAGED, MASKED)
         if RESCALED:
@@ -189,6 +195,15 @@ def _attend(
 
 
 @triton.jit
+def _rows(first_row, rows_at, BM: tl.constexpr):
+    """Each row's head and position, and whether it exists."""
+    _, _, _, first_head, group, q_first, q_end = rows_at
+    rows = first_row + tl.arange(0, BM)
+    position = q_first + rows // group
+    return first_head + rows % group, tl.minimum(position, q_end - 1), position < q_end
+
+
+@triton.jit
 def _fold_rows(
     first_row,
     problem,
@@ -198,15 +213,16 @@ def _fold_rows(
     HEAD_DIM: tl.constexpr,
     DOT: tl.constexpr,
     PAGED: tl.constexpr,
-    SKIPS_MASK: tl.constexpr,
+    BE: tl.constexpr,
 ):
     """The state of BM rows after keys [first, stop), their scales, and which of them are doubtful."""
-    q, keys, values, paging, dim, group, q_len, scale, first, stop, behind, diagonal = problem
-    q_start, q_head_stride, q_stride = q
-    RESCALED: tl.constexpr = DOT == "fp16" and q_start.dtype.element_ty == tl.int16
-    rows = first_row + tl.arange(0, BM)
-    position = tl.minimum(rows // group, q_len - 1)
-    queries = q_start + (rows % group * q_head_stride + position * q_stride)[:, None] + tl.arange(0, BD)[None, :]
+    q, keys, values, paging, extras, rows_at, dim, scale, first, stop, shift, behind, ahead = problem
+    sequence, batch, heads, _, group, q_first, q_end = rows_at
+    RESCALED: tl.constexpr = DOT == "fp16" and q[0].dtype.element_ty == tl.bfloat16
+    tl.static_assert(not RESCALED or BE == 0 or BE == BN, "both loops carry the same signs")
+    head, position, live = _rows(first_row, rows_at, BM)
+    q_starts, q_stride = head_of(q, batch, head, DOT)
+    queries = (q_starts + position.to(tl.int64) * q_stride)[:, None] + tl.arange(0, BD)[None, :]
     row_scale = tl.full((BM,), scale, tl.float32)
     signs = no_signs(BM, BN, HEAD_DIM)
     if BD == HEAD_DIM:
@@ -217,44 +233,47 @@ def _fold_rows(
             signs = q_factor, signs[1], signs[2], signs[3]
     # A scale of zero would turn a hidden score into NaN.
     row_scale = tl.maximum(row_scale, FP32_MIN_NORMAL)
-    visible = position + behind, tl.minimum(position + diagonal, stop - 1)
+    visible = tl.maximum(position + shift - behind, 0), tl.maximum(tl.minimum(position + shift + ahead, stop - 1), -1)
+    places = sequence, sequence * heads, head, position, shift
 
     zeros = tl.zeros((BM,), tl.float32)
     state = tl.zeros((BM, HEAD_DIM), tl.float32), zeros - float("inf"), zeros, zeros + 1.0, signs
     gap_at, gap = 0, 0
-    if SKIPS_MASK:
-        # On tensor cores the mask costs about as much as the softmax, so whole tiles that every row sees skip it.
-        first_position, last_position = _positions(first_row, group, q_len, BM)
-        gap_at = first + tl.cdiv(tl.maximum(last_position + behind - first, 0), BN) * BN
-        gap = tl.maximum(tl.minimum(stop, first_position + diagonal + 1) - gap_at, 0) // BN * BN
+    if BE:
+        first_position, last_position = _positions(first_row, group, q_first, q_end, BM)
+        all_see = last_position + shift - behind, first_position + shift + ahead
+        gap_at, gap = whole_tiles(first, stop, all_see[0], all_see[1], extras, BN, BE)
         state = _attend(
-            state, queries, row_scale, keys, values, paging, dim, gap_at, gap_at + gap, 0, 0, visible,
+            state, queries, row_scale, keys, values, paging, dim, gap_at, gap_at + gap, 0, 0, visible, extras, places,
             BN, BD, DOT, PAGED, False,
         )  # fmt: skip
     total, top, mass, unit, signs = _attend(
-        state, queries, row_scale, keys, values, paging, dim, first, stop, gap_at, gap, visible,
-        BN, BD, DOT, PAGED, True,
+        state, queries, row_scale, keys, values, paging, dim, first, stop, gap_at, gap, visible, extras, places,
+        BE if BE else BN, BD, DOT, PAGED, True,
     )  # fmt: skip
     doubtful = tl.zeros((BM,), tl.int32)
     if RESCALED:
-        doubtful = tl.where(rows < q_len * group, doubtful_results(total, unit, signs, scale, stop - first, dim), 0)
+        doubtful = tl.where(live, doubtful_results(total, unit, signs, scale, stop - first, dim), 0)
         total *= 1.0 / WEIGHT_TOP
-    return (total, unit, top, mass, row_scale), doubtful
+    return (total, unit * extras[3][2], top, mass, tl.where(has_extras(extras), 1.0, row_scale)), doubtful
 
 
 @triton.jit
-def _store_rows(first_row, wanted, folded, outputs, DECODE: tl.constexpr):
-    out, lse, partial, has_lse, dim, batch_head, group, q_len, split, splits, is_invalid = outputs
-    total, unit, top, mass, row_scale = folded
-    rows = first_row + tl.arange(0, total.shape[0])
+def _store_rows(first_row, wanted, folded, outputs, DOT: tl.constexpr, DECODE: tl.constexpr):
+    out, lse, partial, has_lse, rows_at, dim, q_len, split, splits, is_invalid = outputs
+    _, batch, heads, _, _, _, _ = rows_at
+    total, unit, top, mass, scale = folded
+    head, position, live = _rows(first_row, rows_at, total.shape[0])
     # The host cannot check lengths and pages without waiting for the GPU, so a wrong one shows in the result.
     mass = tl.where(is_invalid, float("nan"), mass)
-    live = wanted & (rows < q_len * group)
-    slots = ((batch_head.to(tl.int64) * group + rows % group) * q_len + rows // group) * splits + split
+    slots = ((batch * heads + head) * q_len + position) * splits + split
+    live &= wanted
     if not DECODE or splits == 1:
-        _store_result(out, lse, has_lse, slots, live, dim, total, unit, top, mass, row_scale, False)
+        starts, stride = head_of(out, batch, head, DOT)
+        rows = starts + position.to(tl.int64) * stride
+        _store_result(rows, lse + slots, has_lse, live, dim, total, unit, top, mass, scale, False)
     else:
-        _store_result(partial, lse, has_lse, slots, live, dim, total, unit, top, mass, row_scale, True)
+        _store_result(partial + slots * dim, lse + slots, has_lse, live, dim, total, unit, top, mass, scale, True)
 
 
 @triton.jit
@@ -265,34 +284,11 @@ def attention(
     out,
     lse,
     partial,
-    lengths,
-    padding,
-    table,
-    q_batch_stride,
-    q_head_stride,
-    q_stride,
-    k_batch_stride,
-    k_head_stride,
-    k_stride,
-    v_batch_stride,
-    v_head_stride,
-    v_stride,
-    lengths_step,
-    padding_step,
-    table_stride,
-    page_size,
-    page_reciprocal,
-    page_shift,
     pages,
-    batch_heads,
-    kv_heads,
-    group,
-    q_len,
-    k_len,
-    dim,
-    causal,
-    section,
-    window,
+    query_span,
+    key_span,
+    extras,
+    sizes,
     splits,
     has_lse,
     scale,
@@ -303,59 +299,69 @@ def attention(
     BN: tl.constexpr,
     DOT: tl.constexpr,
     BD: tl.constexpr = 0,
+    BE: tl.constexpr = 0,
 ):
-    """A program folds one split of a sequence's keys into BM rows. Position i sees `window` keys, up to i + diagonal.
+    """A program folds one split of a sequence's keys into BM rows.
 
+    A sequence's last query has its last key for its own. Each sees `behind` keys before its own and `ahead` after.
     With one split it writes `out` and `lse`. DECODE allows more, whose results go to `partial` and `lse`, for `merge`.
-    With PAGED, the batch strides of k and v lead from page to page, and `table` lists each sequence's pages.
+    With PAGED, the batch strides of k and v lead from page to page, and a table lists each sequence's pages.
     BD, if set, computes the scores in slices of that width, where a whole Q tile would not fit the registers.
+    BE, if set, is the width of the tiles that need a mask or `extras`, and the others then skip both.
     """
     SLICE: tl.constexpr = BD if BD else HEAD_DIM
+    sequences, is_packed, kv_heads, group, runs, behind, ahead, section = sizes
     split = tl.program_id(0) % splits
-    batch_head, first_row = _locate(tl.program_id(0) // splits, batch_heads, section, group, q_len, BM)
-    batch, kv_head = batch_head // kv_heads, batch_head % kv_heads
-    first_position, last_position = _positions(first_row, group, q_len, BM)
+    tiles = tl.cdiv(query_span[5] * group, BM)
+    sequence_head, rank = locate(tl.program_id(0) // splits, sequences * kv_heads, section, tiles)
+    sequence = sequence_head // kv_heads
+    kv_head = sequence_head % kv_heads
+    batch = tl.where(is_packed != 0, 0, sequence).to(tl.int64)
+    first_row = (tiles - 1 - rank) * BM
 
-    length = tl.load(lengths + batch * lengths_step, mask=lengths_step >= 0, other=k_len)
-    padded = tl.load(padding + batch * padding_step, mask=padding_step >= 0, other=0)
-    is_invalid = (padded < 0) | (padded > length) | (length > k_len)
-    length, padded = tl.where(is_invalid, 0, length), tl.where(is_invalid, 0, padded)
-    diagonal = length - q_len * causal
-    behind = diagonal - window + 1
-
-    queries = as_stored(q, DOT) + batch * q_batch_stride + kv_head * group * q_head_stride, q_head_stride, q_stride
-    own = 0 if PAGED else batch
-    keys = as_stored(k, DOT) + own * k_batch_stride + kv_head * k_head_stride, k_stride, k_batch_stride
-    values = as_stored(v, DOT) + own * v_batch_stride + kv_head * v_head_stride, v_stride, v_batch_stride
-    paging = table + batch * table_stride, page_size, page_reciprocal, page_shift, pages
-
-    first = tl.maximum(padded, first_position + behind)
-    stop = tl.maximum(tl.minimum(length, last_position + diagonal + 1), first)
+    q_first, q_end, has_wrong_queries = span_of(query_span, sequence)
+    if first_row // group >= q_end - q_first:
+        return
+    k_first, k_end, has_wrong_keys = span_of(key_span, sequence)
+    is_invalid = has_wrong_queries | has_wrong_keys
+    shift = k_end - q_end
+    first_position, last_position = _positions(first_row, group, q_first, q_end, BM)
+    first = tl.maximum(k_first, first_position + shift - behind)
+    stop = tl.where(is_invalid, first, tl.maximum(tl.minimum(k_end, last_position + shift + ahead + 1), first))
     if DECODE:
         split_size = tl.cdiv(stop - first, splits * BN) * BN
         first = tl.minimum(first + split * split_size, stop)
         stop = tl.minimum(first + split_size, stop)
+
+    keys = head_of(k, 0 if PAGED else batch, kv_head, DOT), k[1] * RUN
+    values = head_of(v, 0 if PAGED else batch, kv_head, DOT), v[1] * RUN
+    table, table_stride, page_size, page_reciprocal, page_shift, page_count = pages
+    paging = table + sequence * table_stride, page_size, page_reciprocal, page_shift, page_count
     if PAGED:
         is_invalid |= _has_stray_page(paging, first, stop)  # first, since it also brings the table into the cache
 
-    problem = queries, keys, values, paging, dim, group, q_len, scale, first, stop, behind, diagonal
-    outputs = as_stored(out, DOT), lse, partial, has_lse, dim, batch_head, group, q_len, split, splits, is_invalid
-    SKIPS_MASK: tl.constexpr = not DECODE and DOT != "fp32" and SLICE == HEAD_DIM
-    folded, doubtful = _fold_rows(first_row, problem, BM, BN, SLICE, HEAD_DIM, DOT, PAGED, SKIPS_MASK)
-    _store_rows(first_row, doubtful == 0, folded, outputs, DECODE)
-    if DOT == "fp16" and q.dtype.element_ty == tl.bfloat16:
+    dim = runs * RUN
+    rows_at = sequence, batch, kv_heads * group, kv_head * group, group, q_first, q_end
+    problem = q, keys, values, paging, extras, rows_at, dim, scale, first, stop, shift, behind, ahead
+    outputs = out, lse, partial, has_lse, rows_at, dim, query_span[4], split, splits, is_invalid
+    folded, doubtful = _fold_rows(first_row, problem, BM, BN, SLICE, HEAD_DIM, DOT, PAGED, BE)
+    _store_rows(first_row, doubtful == 0, folded, outputs, DOT, DECODE)
+    if DOT == "fp16" and q[0].dtype.element_ty == tl.bfloat16:
         for index in range(groups_to_check(doubtful)):
             wanted = in_group(doubtful, index)
             if tl.max(wanted) != 0:
                 start = first_row + index * GROUP
-                exact, _ = _fold_rows(start, problem, GROUP, GROUP, GROUP, HEAD_DIM, "fp32", PAGED, False)
-                _store_rows(start, wanted != 0, exact, outputs, DECODE)
+                exact, _ = _fold_rows(start, problem, GROUP, GROUP, GROUP, HEAD_DIM, "fp32", PAGED, 0)
+                _store_rows(start, wanted != 0, exact, outputs, DOT, DECODE)
 
 
 @triton.jit
-def merge(partial, partial_lse, out, lse, splits, head_dim, has_lse, MAX_SPLITS: tl.constexpr, BD: tl.constexpr):
+def merge(
+    partial, partial_lse, out, lse, heads, q_len, splits, runs, has_lse, MAX_SPLITS: tl.constexpr, BD: tl.constexpr
+):
     """Average BD columns of one row over its splits, each weighted by its mass. `partial_lse` is in base 2."""
     row = tl.program_id(0).to(tl.int64)
+    head_dim = runs * RUN
     columns = tl.program_id(1) * BD + tl.arange(0, BD)
     slots = row * splits + tl.arange(0, MAX_SPLITS)
     live = tl.arange(0, MAX_SPLITS) < splits
@@ -369,6 +375,9 @@ def merge(partial, partial_lse, out, lse, splits, head_dim, has_lse, MAX_SPLITS:
     blind = mass == 0
     mass = tl.where(blind, 1.0, mass)
     result = tl.sum(results * (weights / mass)[:, None], 0)
-    tl.store(out + row * head_dim + columns, result.to(out.dtype.element_ty), mask=columns < head_dim)
+    head = tl.program_id(0) // q_len
+    start, stride = head_of(out, head // heads, head % heads, "native")
+    pointers = start + (tl.program_id(0) % q_len).to(tl.int64) * stride + columns
+    tl.store(pointers, result.to(start.dtype.element_ty), mask=columns < head_dim)
     is_wanted = (tl.program_id(1) == 0) & (has_lse != 0)
     tl.store(lse + row, tl.where(blind, float("inf"), (top + tl.log2(mass)) * LN_2), mask=is_wanted)

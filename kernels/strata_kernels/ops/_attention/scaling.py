@@ -51,7 +51,7 @@ def scale_weights(weights, v_factor, decay, unit, lost):
     """The weights for fp16, the factor by which earlier sums shrink, and the new `unit` and `lost`."""
     weights *= v_factor[None, :]
     old_unit = unit * decay
-    unit = tl.maximum(tl.maximum(old_unit, tl.max(weights, 1)), LEAST_UNIT)
+    unit = tl.maximum(tl.maximum(old_unit, tl.max(tl.abs(weights), 1)), LEAST_UNIT)
     inverse = 1.0 / unit
     weights *= (inverse * WEIGHT_TOP)[:, None]
     decay = old_unit * inverse

@@ -6,7 +6,7 @@ import torch
 
 from strata_kernels.errors import LaunchError
 from strata_kernels.ops import _wheel
-from strata_kernels.ops._quant_matvec.formats import FORMATS, check_rows, format_name
+from strata_kernels.ops._dequantize.formats import FORMATS, check_rows, format_name
 from strata_kernels.ops._repeating import empty, launch, repeated
 from strata_kernels.ops._rows import as_matrix, divide_up, span
 from strata_kernels.ops._torch_op import TorchOp
@@ -34,6 +34,12 @@ def dequantize(weight: torch.Tensor, quant_type: str | enum.Enum, dtype: torch.d
     out = empty(weight, (*weight.shape[:-1], weight.shape[-1] // block.size * block.weights), dtype)
     _OP(as_matrix(weight), name, as_matrix(out))
     return out
+
+
+def decoded_columns(first: int, end: int, dtype: torch.dtype, weight: torch.Tensor, quant_type: str) -> torch.Tensor:
+    block = FORMATS[quant_type]
+    part = weight[:, first // block.weights * block.size : end // block.weights * block.size]
+    return dequantize(part, quant_type, dtype)
 
 
 def decode(weight: torch.Tensor, quant_type: str, out: torch.Tensor, _: None = None) -> None:

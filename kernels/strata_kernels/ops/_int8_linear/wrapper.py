@@ -8,8 +8,9 @@ from strata_kernels.errors import LaunchError
 from strata_kernels.format.entries import Variant
 from strata_kernels.ops import _product, _wheel
 from strata_kernels.ops._checks import check_form, check_tensors
+from strata_kernels.ops._linear import gradients
 from strata_kernels.ops._repeating import repeated
-from strata_kernels.ops._torch_op import TorchOp
+from strata_kernels.ops._torch_op import TorchOp, with_autocast
 from strata_kernels.ops._wheel import Config
 
 _NAME = "int8_linear"
@@ -31,12 +32,13 @@ def int8_linear(
 
     Each row of x is rounded to int8, with its largest magnitude at 127. The sums are exact.
     """
+    x, bias = with_autocast(x, bias)
     check_tensors(_NAME, x=x, weight=weight, scales=scales, bias=bias, out=out, workspace=workspace)
     _check_weight(x, weight)
     if scales is None:
         raise LaunchError(f"{_NAME}: scales is None. Pass one torch.float32 for each row of the weight.")
     check_form(_NAME, "scales", scales, torch.float32, weight.shape[:1])
-    return _product.call(_OP, x, (weight, scales), bias, out, workspace, config=config)
+    return gradients.multiply(_FORMAT, x, (weight, scales), bias, out, workspace, config=config)
 
 
 def int8_linear_workspace_size(
@@ -86,4 +88,8 @@ def _launch(
     _product.multiply(variant, x, out, workspace, config, arguments)
 
 
-_OP = TorchOp(_NAME, _launch)
+def _columns(first: int, end: int, dtype: torch.dtype, weight: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
+    return (weight[:, first:end] * scales[:, None]).to(dtype)
+
+
+_FORMAT = gradients.WeightFormat(TorchOp(_NAME, _launch), _columns)

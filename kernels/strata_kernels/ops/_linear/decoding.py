@@ -13,10 +13,14 @@ _FEWEST_ROWS = 256  # the widest tile
 _MOST_BYTES = 2**26
 
 
+def lines_at_once(line_bytes: int) -> int:
+    """How many rows or columns to decode together. They are whole tiles, and whole blocks of any format."""
+    return max(_MOST_BYTES // max(line_bytes, 1) // _FEWEST_ROWS, 1) * _FEWEST_ROWS
+
+
 def decoded_size(x: torch.Tensor, weight_rows: int, *, minimum: bool = False) -> int:
     row_bytes: int = x.shape[-1] * x.itemsize
-    fitting = 0 if minimum else _MOST_BYTES // max(row_bytes, 1) // _FEWEST_ROWS * _FEWEST_ROWS
-    return min(weight_rows, max(fitting, _FEWEST_ROWS)) * row_bytes
+    return min(weight_rows, _FEWEST_ROWS if minimum else lines_at_once(row_bytes)) * row_bytes
 
 
 def decoded_parts(x: torch.Tensor, weight_rows: int, room: torch.Tensor) -> Iterator[tuple[slice, torch.Tensor]]:

@@ -1,15 +1,14 @@
-"""Checks and launches `linear`."""
-
-from typing import Any
+"""Checks the arguments of `linear`."""
 
 import torch
 
 from strata_kernels.errors import LaunchError
-from strata_kernels.format.entries import Variant
-from strata_kernels.ops import _product, _wheel
+from strata_kernels.ops import _product
 from strata_kernels.ops._checks import check_form, check_tensors
+from strata_kernels.ops._linear.gradients import WeightFormat, multiply
+from strata_kernels.ops._linear.launching import LINEAR
 from strata_kernels.ops._repeating import repeated
-from strata_kernels.ops._torch_op import TorchOp
+from strata_kernels.ops._torch_op import with_autocast
 from strata_kernels.ops._wheel import Config
 
 
@@ -27,9 +26,10 @@ def linear(
 
     Given `out` and `workspace`, it allocates nothing. `config` forces one of the tiles in this GPU's wheel.
     """
+    x, weight, bias = with_autocast(x, weight, bias)
     check_tensors("linear", x=x, weight=weight, bias=bias, out=out, workspace=workspace)
     _check_weight(x, weight)
-    return _product.call(_OP, x, (weight,), bias, out, workspace, config=config)
+    return multiply(_FORMAT, x, (weight,), bias, out, workspace, config=config)
 
 
 def linear_workspace_size(
@@ -53,33 +53,8 @@ def _check_weight(x: torch.Tensor, weight: torch.Tensor) -> None:
     check_form("linear", "weight", weight, x.dtype, (weight.shape[0], x.shape[-1]))
 
 
-def _launch(
-    x: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None,
-    out: torch.Tensor,
-    workspace: torch.Tensor | None,
-    config: Config | None,
-) -> None:
-    variant = choose_variant(x, weight, out, config)
-    _product.check_memory("linear", variant, x, out, workspace, weight=weight, bias=bias)
-    _product.multiply(variant, x, out, workspace, config, arguments_of(variant, weight, bias))
+def _columns(first: int, end: int, dtype: torch.dtype, weight: torch.Tensor) -> torch.Tensor:
+    return weight[:, first:end]
 
 
-def choose_variant(x: torch.Tensor, weight: torch.Tensor, out: torch.Tensor, config: Config | None) -> Variant:
-    with_tma = _product.with_tma("linear", x, weight, config, x, weight, out)
-    return _product.choose_variant("linear", x, len(weight), config, with_tma)
-
-
-def arguments_of(variant: Variant, weight: torch.Tensor, bias: torch.Tensor | None) -> _product.Arguments:
-    biases, bias_step = _wheel.optional(bias, weight.dtype, weight.device)
-
-    def arguments(part: _product.Part) -> tuple[Any, ...]:
-        tensors = part.rows, weight, biases, part.facts, part.source, part.out
-        strides = *part.rows.stride(), *part.source.stride(), *weight.stride(), part.out.stride(0), bias_step
-        return *tensors, len(part.rows), *weight.shape, *strides
-
-    return _product.tma_arguments(weight, bias) if _product.uses_tma(variant) else arguments
-
-
-_OP = TorchOp("linear", _launch)
+_FORMAT = WeightFormat(LINEAR, _columns)

@@ -16,8 +16,10 @@ from strata_kernels.ops._numerics.kernel import (
     store_product,
     tile_of,
 )
+from strata_kernels.ops._nvfp4_linear.one_row import times_one_row
 from strata_kernels.ops._scaling.kernel import (
     GROUP,
+    INTERPRETED,
     ONE_LOSS,
     doubtful_rows,
     groups_to_check,
@@ -130,7 +132,10 @@ def nvfp4_linear(
     DOT: tl.constexpr,
     PREFETCH: tl.constexpr = False,
 ):
-    """A program computes one BM x BN tile. BATCH, `x`, `x_facts` and `source` are as in `linear`."""
+    """A program computes one BM x BN tile. BATCH, `x`, `x_facts` and `source` are as in `linear`.
+
+    DOT may also be "row": fp32 multiply-adds, for aligned tensors and a BM of 1.
+    """
     STAGED: tl.constexpr = DOT == "fp16" and x.dtype.element_ty == tl.bfloat16
     tile_m, tile_n = tile_of(tl.program_id(0), M, N, BM, BN)
     rows, x_live = rows_of(tile_m, M, BM)
@@ -143,7 +148,10 @@ def nvfp4_linear(
     if STAGED:
         xs, blocks, scales = _load_slices(x_tile, w_tile, scale_tile, x_live, K, BK)
         floors = least_sizes(xs, _decode(blocks, scales))
-    total = _product(x_tile, w_tile, scale_tile, x_live, x_step, K, DOT, PREFETCH)
+    if DOT == "row" and not INTERPRETED:
+        total = times_one_row(x_base + tile_m.to(tl.int64) * x_stride, w_tile, scale_tile, K)
+    else:
+        total = _product(x_tile, w_tile, scale_tile, x_live, x_step, K, "fp32" if DOT == "row" else DOT, PREFETCH)
     scale = tl.load(tensor_scale, mask=has_tensor_scale != 0, other=fixed_scale) * DECODED_UNIT
     if STAGED:
         shifts, losses, sizes = load_facts(x_facts, rows, x_live)

@@ -7,10 +7,11 @@ import torch
 from strata_kernels.errors import LaunchError
 from strata_kernels.ops import _product, _wheel
 from strata_kernels.ops._checks import check_tensors
+from strata_kernels.ops._linear import gradients
 from strata_kernels.ops._linear.decoding import decoded_parts, decoded_size
 from strata_kernels.ops._repeating import empty, launch, repeated
 from strata_kernels.ops._rows import divide_up
-from strata_kernels.ops._torch_op import TorchOp
+from strata_kernels.ops._torch_op import TorchOp, with_autocast
 from strata_kernels.ops._wheel import Config
 
 _NAME = "nvfp4_linear"
@@ -34,6 +35,7 @@ def nvfp4_linear(
     weight is (N, K/2) bytes with the even column in the low half. block_scales is (N, K/16) in float8_e4m3fn, not
     swizzled. tensor_scale is a number, or one float32 on the GPU.
     """
+    x, bias = with_autocast(x, bias)
     scale, fixed_scale = (None, tensor_scale) if isinstance(tensor_scale, (int, float)) else (tensor_scale, 1.0)
     check_tensors(
         _NAME,
@@ -54,7 +56,9 @@ def nvfp4_linear(
         raise LaunchError(
             f"{_NAME}: tensor_scale is {scale.dtype} of shape {tuple(scale.shape)}. Pass a number or one torch.float32."
         )
-    return _product.call(_OP, x, (codes, scales, scale, float(fixed_scale)), bias, out, workspace, config=config)
+    return gradients.multiply(
+        _FORMAT, x, (codes, scales, scale, float(fixed_scale)), bias, out, workspace, config=config
+    )
 
 
 def nvfp4_linear_workspace_size(
@@ -119,13 +123,34 @@ def _launch(
     room = empty(x, (decoded_size(x, len(weight)),), torch.uint8) if workspace is None else workspace
     scales = None if tensor_scale is None else tensor_scale.view(()).expand(len(weight))
     for part, dense in decoded_parts(x, len(weight), room):
-        launch("nvfp4_decode", _decoding_grid, weight[part], block_scales[part], dense, dense.numel() // BLOCK)
+        _decode(weight[part], block_scales[part], dense, None)
         product = _product.tma_arguments(dense, None if bias is None else bias[part], scales, fixed_scale)
         _product.multiply(with_tma[0], x, out[..., part], None, None, product)
+
+
+def _decode(weight: torch.Tensor, block_scales: torch.Tensor, out: torch.Tensor, _: None) -> None:
+    if out.numel():
+        launch("nvfp4_decode", _decoding_grid, weight, block_scales, out, out.numel() // BLOCK)
 
 
 def _decoding_grid(values: Config) -> tuple[int]:
     return (divide_up(values["count"], values["BLOCKS"]),)
 
 
-_OP = TorchOp(_NAME, _launch)
+def _columns(
+    first: int,
+    end: int,
+    dtype: torch.dtype,
+    weight: torch.Tensor,
+    block_scales: torch.Tensor,
+    tensor_scale: torch.Tensor | None,
+    fixed_scale: float,
+) -> torch.Tensor:
+    dense = empty(weight, (len(weight), end - first), dtype)
+    codes = weight[:, first // 2 : end // 2].contiguous()
+    _DECODE(codes, block_scales[:, first // BLOCK : end // BLOCK].contiguous(), dense)
+    return dense * fixed_scale if tensor_scale is None else (dense * tensor_scale.view(1)).to(dtype)
+
+
+_DECODE = TorchOp("nvfp4_decode", _decode)
+_FORMAT = gradients.WeightFormat(TorchOp(_NAME, _launch), _columns)

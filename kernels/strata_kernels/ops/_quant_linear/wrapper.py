@@ -6,14 +6,15 @@ import torch
 
 from strata_kernels.ops import _product, _wheel
 from strata_kernels.ops._checks import ALIGNMENT, check_apart, check_tensors, check_workspace
-from strata_kernels.ops._dequantize.wrapper import decode
-from strata_kernels.ops._linear import wrapper as linear
+from strata_kernels.ops._dequantize.formats import check_rows, check_weight, format_name
+from strata_kernels.ops._dequantize.wrapper import decode, decoded_columns
+from strata_kernels.ops._linear import gradients
+from strata_kernels.ops._linear import launching as linear
 from strata_kernels.ops._linear.decoding import decoded_parts, decoded_size
 from strata_kernels.ops._quant_matvec import wrapper as matvec
-from strata_kernels.ops._quant_matvec.formats import check_rows, check_weight, format_name
 from strata_kernels.ops._repeating import empty, repeated
 from strata_kernels.ops._rows import as_bytes, divide_up
-from strata_kernels.ops._torch_op import TorchOp
+from strata_kernels.ops._torch_op import TorchOp, with_autocast
 
 _NAME = "quant_linear"
 MAX_DP4A_TOKENS = 16
@@ -34,10 +35,11 @@ def quant_linear(
     Up to 16 tokens run as in `quant_matvec`. For more, the weight is decoded to x's type in the workspace, and
     multiplied as in `linear`.
     """
+    x, bias = with_autocast(x, bias)
     check_tensors(_NAME, x=x, weight=weight, bias=bias, out=out, workspace=workspace)
     name = format_name(_NAME, quant_type)
     check_weight(_NAME, x, weight, name)
-    return _product.call(_OP, x, (weight, name), bias, out, workspace)
+    return gradients.multiply(_FORMAT, x, (weight, name), bias, out, workspace)
 
 
 def quant_linear_workspace_size(x: torch.Tensor, weight: torch.Tensor, *, minimum: bool = False) -> int:
@@ -81,4 +83,4 @@ def _launch(
         _product.multiply(variant, x, out[..., part], memory[:boundary], None, arguments)
 
 
-_OP = TorchOp(_NAME, _launch)
+_FORMAT = gradients.WeightFormat(TorchOp(_NAME, _launch), decoded_columns)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
+from strata_kernels.ops._dequantize.formats import FORMATS
 from strata_kernels.ops._linear.reference import linear
-from strata_kernels.ops._quant_matvec.formats import FORMATS
 
 # Where a block's fp16 factors are, and sizes for them that give weights of about 0.1.
 _FACTORS = {

@@ -7,12 +7,14 @@ from typing import Any
 import torch
 
 from strata_kernels.errors import LaunchError
-from strata_kernels.ops import _product, _wheel
+from strata_kernels.ops import _wheel
 from strata_kernels.ops._checks import check_apart, check_tensors
-from strata_kernels.ops._quant_matvec.formats import FORMATS, check_rows, check_weight, format_name
+from strata_kernels.ops._dequantize.formats import FORMATS, check_rows, check_weight, format_name
+from strata_kernels.ops._dequantize.wrapper import decoded_columns
+from strata_kernels.ops._linear import gradients
 from strata_kernels.ops._repeating import launch, repeated
 from strata_kernels.ops._rows import divide_up, matrix_pairs, span
-from strata_kernels.ops._torch_op import TorchOp
+from strata_kernels.ops._torch_op import TorchOp, with_autocast
 
 _NAME = "quant_matvec"
 MAX_TOKENS = 8
@@ -35,10 +37,11 @@ def quant_matvec(
     x is (..., K). weight is (N, bytes of a row) in uint8, as a GGUF file holds it. quant_type is a name such as "Q4_K",
     or that member of `gguf.GGMLQuantizationType`.
     """
+    x, bias = with_autocast(x, bias)
     check_tensors(_NAME, x=x, weight=weight, bias=bias, out=out)
     name = format_name(_NAME, quant_type)
     check_weight(_NAME, x, weight, name)
-    return _product.call(_OP, x, (weight, name), bias, out)
+    return gradients.multiply(_FORMAT, x, (weight, name), bias, out)
 
 
 def _launch(
@@ -88,4 +91,4 @@ def _window(
     return staged, constants | {"shared": shared}, max(resident, 1) * gpu.sm_count
 
 
-_OP = TorchOp(_NAME, _launch)
+_FORMAT = gradients.WeightFormat(TorchOp(_NAME, _launch), decoded_columns)

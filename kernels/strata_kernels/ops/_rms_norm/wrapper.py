@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -10,8 +11,9 @@ from strata_kernels.format.entries import Variant
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._checks import check_apart, check_form, check_out, check_tensors
 from strata_kernels.ops._repeating import empty, launch, repeated
+from strata_kernels.ops._rms_norm.gradients import gradients_of
 from strata_kernels.ops._rows import as_matrix, divide_up, matrix_pairs
-from strata_kernels.ops._torch_op import TorchOp, wants_gradient, without_gradient
+from strata_kernels.ops._torch_op import TorchOp, wants_gradient
 from strata_kernels.ops._wheel import Config
 
 _DEFAULT_EPS = torch.finfo(torch.float32).eps
@@ -39,18 +41,42 @@ def rms_norm(
         raise LaunchError(f"rms_norm: x has shape {tuple(x.shape)}, which must end with normalized_shape, {shape}.")
     check_form("rms_norm", "weight", weight, x.dtype, x.shape[-len(shape) :])
     epsilon = _DEFAULT_EPS if eps is None else float(eps)
-    tracked = wants_gradient("rms_norm", out, x, weight)
-    rows = _flat(x, len(shape))
-    gains = None if weight is None else _flat(weight, len(shape))
+    if wants_gradient("rms_norm", out, x, weight):
+        return _Normalization.apply(x.view_as(x), weight, len(shape), epsilon, config)
+    return _normalize(x, weight, len(shape), epsilon, out, config)
+
+
+def _normalize(
+    x: torch.Tensor, weight: torch.Tensor | None, dims: int, eps: float, out: torch.Tensor | None, config: Config | None
+) -> torch.Tensor:
+    rows = _flat(x, dims)
+    gains = None if weight is None else _flat(weight, dims)
     if out is None:
         out = empty(x, x.shape)
-        _OP(as_matrix(rows), gains, epsilon, as_matrix(_flat(out, len(shape))), config=config)
+        _OP(as_matrix(rows), gains, eps, as_matrix(_flat(out, dims)), config=config)
     else:
         check_out("rms_norm", out, x.dtype, x.shape)
-        if len(shape) > 1 and not out.is_contiguous():
+        if dims > 1 and not out.is_contiguous():
             raise LaunchError("rms_norm: over several dimensions, out must be contiguous.")
-        _OP(rows, gains, epsilon, _flat(out, len(shape)), config=config)
-    return without_gradient("rms_norm", out, x, weight) if tracked else out
+        _OP(rows, gains, eps, _flat(out, dims), config=config)
+    return out
+
+
+class _Normalization(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(
+        context: Any, x: torch.Tensor, weight: torch.Tensor | None, dims: int, eps: float, config: Config | None
+    ) -> torch.Tensor:
+        context.save_for_backward(x, weight)
+        context.dims = dims
+        context.eps = eps
+        return _normalize(x, weight, dims, eps, None, config)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        x, weight = context.saved_tensors
+        found = gradients_of(x, weight, gradient, context.dims, context.eps, for_weight=context.needs_input_grad[1])
+        return *found, None, None, None
 
 
 def _flat(tensor: torch.Tensor, dims: int) -> torch.Tensor:

@@ -24,6 +24,7 @@ nav:
       - library.md
       - installing.md
       - live.md
+      - training.md
       - recording.md
       - widening.md
       - no-gpu.md

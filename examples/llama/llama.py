@@ -9,14 +9,12 @@ step. It exits 1 if they disagree.
 
 import argparse
 import sys
-from typing import Any
 
 import torch
-from transformers import AttentionInterface, AutoTokenizer, LlamaConfig, LlamaForCausalLM
-from transformers.masking_utils import AttentionMaskInterface, causal_mask_function
+from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
-from strata_kernels import ops
+from strata_kernels import flash_attn, ops
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -31,36 +29,9 @@ class RMSNorm(LlamaRMSNorm):
         return ops.rms_norm(x, self.weight.shape, self.weight, self.variance_epsilon)
 
 
-def attention(
-    module: torch.nn.Module,
-    q: torch.Tensor,
-    k: torch.Tensor,
-    v: torch.Tensor,
-    padding: torch.Tensor | None,
-    scaling: float,
-    **_: Any,
-) -> tuple[torch.Tensor, None]:
-    # The mask is aligned bottom-right, so the same call serves the prompt and each token after it.
-    return ops.attention(q, k, v, causal=True, scale=scaling, left_padding=padding).transpose(1, 2), None
-
-
-def left_padding(
-    q_length: int, kv_length: int, q_offset: int, mask_function: Any, attention_mask: torch.Tensor | None, **_: Any
-) -> torch.Tensor | None:
-    """What transformers passes to `attention` in place of a mask."""
-    if mask_function is not causal_mask_function or q_offset + q_length != kv_length:
-        raise ValueError("This example takes a plain causal mask, and the default cache that grows.")
-    if attention_mask is None or attention_mask.all():
-        return None
-    if attention_mask.shape[1] != kv_length or (attention_mask[:, :-1] > attention_mask[:, 1:]).any():
-        raise ValueError('The mask must cover every key, with padding on the left only. Set padding_side="left".')
-    return (~attention_mask).sum(1, dtype=torch.int32)
-
-
 def convert(model: LlamaForCausalLM) -> None:
     """Switch a model to our ops, in place. Its weights stay as they are."""
-    AttentionInterface.register("strata", attention)
-    AttentionMaskInterface.register("strata", left_padding)
+    flash_attn.register_with_transformers()
     model.set_attn_implementation("strata")
     for module in model.modules():
         module.__class__ = {torch.nn.Linear: Linear, LlamaRMSNorm: RMSNorm}.get(type(module), type(module))

@@ -104,7 +104,7 @@ def test_attention_gets_the_kernel_that_torch_would_choose():
     require_hopper()
     import torch
 
-    from strata_kernels.interop.fake_gpu.attention import choose_kernel
+    from strata_kernels.interop.attention_choice import choose_kernel
 
     names = ["math", "flash", "efficient", "cudnn"]
     differing = []

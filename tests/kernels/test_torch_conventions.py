@@ -9,7 +9,7 @@ from comparing import with_gradients
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from strata_kernels import LaunchError, UnsupportedError, ops
+from strata_kernels import LaunchError, UnsupportedError, flash_attn, ops
 from strata_kernels.ops import _repeating
 
 each_op = pytest.mark.parametrize("op", [pytest.param(op, marks=pytest.mark.op(op, evidence=False)) for op in WITH_X])
@@ -85,6 +85,26 @@ def test_jit_trace_is_refused(call, randn):
     call(x)
     with pytest.raises(UnsupportedError, match=r"torch\.jit\.trace"):
         torch.jit.trace(lambda x: call(x), x, check_trace=False)
+
+
+@only_fp16
+@pytest.mark.op("attention", evidence=False)
+def test_torchs_attention_is_replaced_in_a_whole_graph(randn, device, request):
+    if device.type == "cpu":
+        pytest.skip("needs a GPU: only its tensors are taken")
+    k, v, mask = randn(2, 2, 33, 64), randn(2, 2, 33, 64), randn(20, 33) > -1
+
+    def model(q):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+    flash_attn.replace_sdpa()
+    request.addfinalizer(flash_attn.restore_sdpa)
+    graphs = []
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    q = randn(2, 4, 20, 64)
+    assert torch.equal(compiled(q), model(q))
+    assert "strata_kernels" in graphs[0].code
 
 
 @pytest.mark.gpu("Inductor's GPU code")

@@ -6,14 +6,13 @@ from typing import Any
 import torch
 
 from strata_kernels.flash_attn.any_width import attend_any_width
-from strata_kernels.interop.attention_choice import choose_kernel
+from strata_kernels.interop.attention_choice import choose_kernel, enabled_kernels, features_of
 from strata_kernels.interop.patches import Patches
 from strata_kernels.ops import _wheel
 from strata_kernels.ops._attention.attending import HEADS_FIRST, HEADS_LAST, broadcasts
 from strata_kernels.ops._attention.pattern import Pattern
 from strata_kernels.ops._attention.planning import HEAD_DIMS
 from strata_kernels.ops._torch_op import wants_gradient
-from strata_matrix import arch_for
 
 _OP = "scaled_dot_product_attention"
 _patches = Patches()
@@ -69,8 +68,8 @@ def _are_plain(tensors: list[Any]) -> bool:
     if any([type(each) not in (torch.Tensor, torch.nn.Parameter) or each.is_nested for each in tensors]):  # noqa: C419
         return False
     is_on_one_gpu = all([each.device == tensors[0].device for each in tensors]) and tensors[0].is_cuda  # noqa: C419
-    flags = torch.backends.cuda
-    allows_ours = flags.flash_sdp_enabled() or flags.mem_efficient_sdp_enabled()  # or it has asked for another by name
+    enabled = enabled_kernels()
+    allows_ours = "flash" in enabled or "efficient" in enabled  # or it has asked for another by name
     return bool(is_on_one_gpu and allows_ours and not torch.jit.is_tracing())
 
 
@@ -100,10 +99,9 @@ def _arch_number(device: torch.device) -> int:
     return _wheel.cache().selection(device).cell.arch.number
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _is_turing(number: int) -> bool:
-    arch = arch_for(number)
-    return bool(arch and "ldmatrix" in arch.features and "cp-async" not in arch.features)
+    features = features_of(number)
+    return "ldmatrix" in features and "cp-async" not in features
 
 
 def _attend(

@@ -19,6 +19,7 @@ from strata_matrix import Arch
 
 _HELD = (1, 2)
 _FEW_MORE_REGISTERS = 1.15
+_FEW_MORE_SPILLS = 32  # bytes
 _PIECES = (2, 4, 8, 16)
 _MOST_WARPS = 32
 _HEAVIEST = 320
@@ -124,7 +125,7 @@ def with_a_second_block(prepared: Prepared, image: BuiltImage) -> BuiltImage:
     if is_near and has_room and any(each.name == PREFETCH.name for each in variant.lowerings):
         with contextlib.suppress(RefusedError):
             capped = prepared.build(replace(image.fit, registers=most))
-            return capped if capped.variant.spills <= variant.spills else image
+            return capped if capped.variant.spills <= variant.spills + _FEW_MORE_SPILLS else image
     return image
 
 

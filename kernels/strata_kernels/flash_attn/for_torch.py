@@ -16,6 +16,9 @@ from strata_kernels.ops._torch_op import wants_gradient
 
 _OP = "scaled_dot_product_attention"
 _patches = Patches()
+# Dynamo cannot trace these. They are marked here, since that imports it, which a fake GPU must come before.
+torch.compiler.assume_constant_result(enabled_kernels)
+torch.compiler.assume_constant_result(features_of)
 
 
 def replace_sdpa() -> None:

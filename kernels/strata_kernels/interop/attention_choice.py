@@ -11,7 +11,6 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from strata_matrix import arch_for
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def enabled_kernels() -> tuple[str, ...]:
     """The fused ones that the program has not switched off."""
     flags = torch.backends.cuda
@@ -19,7 +18,6 @@ def enabled_kernels() -> tuple[str, ...]:
     return tuple(name for name, is_on in switches.items() if is_on())
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def features_of(number: int) -> tuple[str, ...]:
     arch = arch_for(number)
     return tuple(arch.features) if arch else ()

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from strata_kernels.runtime.driver import device
 from support.projects import PROGRAMS, Project, strata_build, unpack
 
 pytestmark = pytest.mark.isolated
-SCRIPTS = "engine_idioms.py", "compiled_idioms.py"
+SCRIPTS = "engine_idioms.py", "compiled_idioms.py", "training_step.py"
 ACTIVATED = """
 import runpy, sys, strata_kernels
 strata_kernels.activate("programs", "error")
@@ -30,14 +31,13 @@ def require_hopper():
 
 
 def wheel_for(arch, tmp_path):
-    """From STRATA_TEST_WHEELS, or built here. Only a GPU can record a backward pass."""
+    """From STRATA_TEST_WHEELS, or recorded with no GPU and built here."""
     require_hopper()
     if not (folder := os.environ.get("STRATA_TEST_WHEELS")):
         project = Project(shutil.copytree(PROGRAMS, tmp_path / "programs"))
         for script in SCRIPTS:
             assert project.record("--arch", arch, run=[script]).status == 0
-        command = sys.executable, project.folder / SCRIPTS[1], "with_a_backward_pass"
-        strata_build("record", "--arch", arch, "--out", project.folder / "launches.jsonl", "--", *command)
+        assert project.record("--arch", arch, run=[SCRIPTS[1], "with_a_backward_pass"]).status == 0
         project.built(arch, "--all-configs")
         folder = project.dist
     return next(Path(folder).absolute().glob(f"programs_{arch}_*"))
@@ -51,8 +51,21 @@ def test_results_are_right_with_no_compiler(tmp_path, arch, command):
     env |= {"TRITON_CACHE_DIR": str(tmp_path / "triton"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
     arguments = [sys.executable, "-c", ACTIVATED, *command.split()]
     output = subprocess.check_output(arguments, env=os.environ | env, cwd=PROGRAMS, text=True)
-    assert output.splitlines() == ["wrong: []", *(["graphs generated: 0"] if command.startswith("compiled") else [])]
+    assert output.splitlines() == ["wrong: []", *(["graphs generated: 0"] if command != SCRIPTS[0] else [])]
     assert [*tmp_path.rglob("triton/**/*.*"), *tmp_path.rglob("inductor/**/*.cubin")] == []
+
+
+def test_a_training_step_is_recorded_the_same_with_no_gpu(tmp_path):
+    require_hopper()
+
+    def recorded(*options):
+        out = tmp_path / f"{len(options)}.jsonl"
+        result = strata_build("record", *options, "--out", out, "--", sys.executable, PROGRAMS / SCRIPTS[2])
+        assert result.status == 0, result.err
+        # A graph's pickle holds how long it took to generate. Its name is its proof.
+        return [json.loads(line) | {"data": ""} for line in out.read_text().splitlines()]
+
+    assert recorded("--no-gpu", "--card", device(0).name) == recorded()
 
 
 @pytest.mark.parametrize(("project", "warns"), [("programs", True), ("sample", False)])
@@ -89,7 +102,6 @@ def test_the_matrix_has_this_cards_figures():
     import torch
 
     from strata_kernels.interop.card_figures import torch_properties
-    from strata_kernels.runtime.driver import device
     from strata_matrix.cards import CARDS
 
     if device(0).name not in {card.name for card in CARDS}:

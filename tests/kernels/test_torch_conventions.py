@@ -126,9 +126,7 @@ def test_inductor_between_torchs_own_ops(randn, dtype, device):
 @only_fp16
 @pytest.mark.parametrize("op", [pytest.param(op, marks=pytest.mark.op(op, evidence=False)) for op in WITHOUT_GRADIENT])
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
-def test_forward_works_and_backward_says_that_there_is_no_gradient(op, call, randn, traced, mode, simulator):
-    if simulator and mode == "compiled":
-        pytest.skip("needs a GPU: torch.compile asks the driver for streams as it traces a backward pass")
+def test_forward_works_and_backward_says_that_there_is_no_gradient(op, call, randn, traced, mode):
     x = randn(1, SHAPE[1]).requires_grad_()
     result = (call if mode == "eager" else traced(call))(x)
     assert torch.equal(result, call(x.detach()))

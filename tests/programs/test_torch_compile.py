@@ -101,10 +101,18 @@ def test_pascal_is_served_although_inductor_refuses_it(machine, tmp_path):
     assert {call.target for call in machine.calls("load")} == {61}
 
 
-def test_a_backward_pass_says_that_it_needs_a_gpu(project, capfd):
-    script = PROGRAMS / "compiled_idioms.py"
-    assert project.write().record("--arch", "sm75", run=[script, "with_a_backward_pass"]).status == 1
-    assert "Compiling a backward pass needs a real GPU" in capfd.readouterr().err
+@pytest.mark.slow
+def test_a_training_step_is_recorded_as_a_gpu_runs_it(machine, tmp_path):
+    """A GPU's optimizer keeps its step counts there, and updates all parameters in fused kernels."""
+    project = Project(shutil.copytree(PROGRAMS, tmp_path / "programs"))
+    recorded = project.record("--arch", "sm75", run=["training_step.py"])
+    assert recorded.status == 0, recorded.err
+    assert "warning" not in recorded.err
+    result = machine.serve(project.built("sm75"), project.folder / "training_step.py")
+    assert "graphs generated: 0" in result.stdout, result.stderr
+    names = " ".join(call.name for call in machine.calls("launch"))
+    assert "efficient_attention_backward" in names
+    assert "triton_for_fused" in names
 
 
 @pytest.mark.slow

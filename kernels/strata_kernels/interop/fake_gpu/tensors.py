@@ -78,7 +78,7 @@ class CpuAsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         """Within the block, this thread sees torch's tensors as they are."""
         with self._suspension.set():
             stack = torch.overrides._get_current_function_mode_stack()
-            _set_modes([mode for mode in stack if mode is not self])
+            _set_modes([mode for mode in stack if not isinstance(mode, CpuAsCuda)])
             try:
                 yield
             finally:

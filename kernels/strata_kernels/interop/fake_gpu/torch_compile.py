@@ -1,17 +1,17 @@
 """Has torch.compile generate a GPU's code for tensors that are kept on the CPU, and lets that code run on them."""
 
 import contextlib
-import ctypes
 import dataclasses
+import functools
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.fx.experimental import proxy_tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from strata_kernels.interop.fake_gpu.accelerator import cuda_as_accelerator, lend_device_guard
 from strata_kernels.interop.fake_gpu.attention import choose_attention_as
 from strata_kernels.interop.fake_gpu.errors import NeedsGpuError
 from strata_kernels.interop.fake_gpu.tensors import GPU, CpuAsCuda, is_meant_for_gpu, mark, on_cpu, zeros
@@ -22,13 +22,14 @@ from strata_kernels.runtime.driver import Device
 def compile_for_gpu(card: Device, mode: CpuAsCuda, patches: Patches, *, has_results: bool) -> None:
     _hide_from_dynamo(mode, patches)
     _fake_as_on_gpu(mode, patches)
-    _lend_device_guard()
+    lend_device_guard()
     _compute_constants_on_cpu(patches)
     choose_attention_as(card, patches)
-    patches.wrap(torch.autograd, "_engine_run_backward", _refuse_to_trace)
+    patches.wrap(torch.autograd, "_engine_run_backward", _trace_backward)
     guards = torch._C._dynamo.guards
     patches.set(guards, "_empty_strided_cuda", zeros)
-    patches.after_import("torch._inductor.compile_fx", lambda module: _patch_inductor(module, patches))
+    patches.after_import("torch._inductor.compile_fx", lambda module: _patch_inductor(module, mode, patches))
+    patches.after_import("torch._dynamo.variables.optimizer", lambda module: _place_optimizers(module, patches))
     if has_results:  # a simulator's times say nothing, and where all are equal, a kernel's first config wins
         patches.after_import(
             "torch._inductor.runtime.triton_heuristics",
@@ -103,25 +104,35 @@ def _compute_constants_on_cpu(patches: Patches) -> None:
     )
 
 
-def _lend_device_guard() -> None:
-    """A torch with no CUDA in it has no guard for that device, and aborts on a fake tensor. Meta's will do."""
-    library = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libc10.so"))
-    kinds = torch._C._autograd.DeviceType
-    guards = (ctypes.c_void_p * (int(kinds.Meta) + 1)).in_dll(library, "_ZN3c104impl26device_guard_impl_registryE")
-    guards[int(kinds.CUDA)] = guards[int(kinds.CUDA)] or guards[int(kinds.Meta)]
+def _trace_backward(original: Any, *args: Any, **kwargs: Any) -> Any:
+    with cuda_as_accelerator() if torch._guards.TracingContext.try_get() else contextlib.nullcontext():
+        return original(*args, **kwargs)
 
 
-def _refuse_to_trace(original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
-    """Autograd's engine asks the driver for streams, even of fake tensors."""
-    if torch._guards.TracingContext.try_get():
-        raise NeedsGpuError.of("Compiling a backward pass", "for inference, call the model under torch.no_grad()")
-    return original(tensors, *args, **kwargs)
+def _place_optimizers(module: Any, patches: Patches) -> None:
+    """Dynamo does not trace these. It runs them on the real tensors, and what they find decides the step's graph."""
+
+    def where_they_are_meant(original: Any, *args: Any, **kwargs: Any) -> Any:
+        with CpuAsCuda(has_results=True):
+            return original(*args, **kwargs)
+
+    def call_method(original: Any, variable: Any, translator: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+        call = functools.partial(original, variable, translator, name, *args, **kwargs)
+        return where_they_are_meant(call) if name == "_init_group" else call()
+
+    patches.wrap(module.OptimizerVariable, "_set_capturable", where_they_are_meant)
+    patches.wrap(module.OptimizerVariable, "call_method", call_method)
 
 
-def _patch_inductor(compile_fx: Any, patches: Patches) -> None:
+def _patch_inductor(compile_fx: Any, mode: CpuAsCuda, patches: Patches) -> None:
     def refuse(*args: Any, **kwargs: Any) -> None:
         raise NeedsGpuError.of("Inductor's benchmarking", "max-autotune asks for it")
 
+    if hasattr(
+        compile_fx, "compile_fx_backward"
+    ):  # from torch 2.9. It runs with the first backward pass, outside Dynamo
+        patches.wrap(compile_fx, "compile_fx_backward", mode.unseen)
+    patches.set(compile_fx.config._config["shape_padding"], "default", False)  # a benchmark would choose it
     patches.set(compile_fx, "cudagraphify", lambda model, *args, **kwargs: model)
     patches.set(sys.modules["torch._inductor.runtime.benchmarking"].Benchmarker, "benchmark", refuse)
     patches.after_import(

@@ -30,6 +30,7 @@ nav:
       - no-gpu.md
       - torch-compile.md
       - extensions.md
+      - nvcc.md
       - platforms.md
       - verifying.md
       - simulator.md

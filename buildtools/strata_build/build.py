@@ -77,7 +77,7 @@ def build_wheels(
     _ = project.version  # so is a dynamic version that cannot be found
     recording = read_recording(project.recordings)
     time_limit = time_limit or (
-        EXTENSION_TIME_LIMIT if project.extensions or recording.extensions else DEFAULT_TIME_LIMIT
+        EXTENSION_TIME_LIMIT if project.extensions or recording.compiled_sources else DEFAULT_TIME_LIMIT
     )
     if not jobs:
         capacity = machine_capacity()
@@ -235,4 +235,6 @@ def _distinct(rows: list[Row]) -> list[Row]:
             earlier = variants.setdefault(key, row)
             variants[key] = earlier._replace(tuned_for=sorted({*earlier.tuned_for, *row.tuned_for}))
     blocks = dict.fromkeys(row for row in rows if isinstance(row, KernelBlock))
-    return [*variants.values(), *blocks, *(row for row in rows if not isinstance(row, Variant | KernelBlock))]
+    libraries = {canonical(row): row for row in rows if isinstance(row, Library)}
+    others = (row for row in rows if not isinstance(row, Variant | KernelBlock | Library))
+    return [*variants.values(), *blocks, *libraries.values(), *others]

@@ -14,7 +14,7 @@ from strata_kernels.interop.extensions.calls import LoadCall
 from strata_kernels.interop.extensions.describing import describe_call
 from strata_kernels.interop.extensions.old_lines import cleaned_line
 from strata_kernels.interop.extensions.requests import LoadRequest
-from strata_kernels.interop.extensions.toolchain_folders import is_toolchains
+from strata_kernels.interop.toolchain_folders import is_toolchains
 from strata_matrix import find_cell
 
 SPELLINGS = [

@@ -23,6 +23,7 @@ PROGRAMS = Path(__file__).with_name("programs")
 DECLARED = Path(__file__).with_name("declared")
 STAGING = Path(__file__).with_name("staging")
 FAULTY = Path(__file__).with_name("faulty")
+OWN_JIT = Path(__file__).with_name("own_jit")
 LIVE = Path(__file__).with_name("live")
 IS_THOROUGH = bool(os.environ.get("STRATA_TEST_THOROUGH"))  # where the simulator usually gets a sample
 HEADER = '[cache]\nname = "demo"\nversion = "1.0"\n'

@@ -86,7 +86,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     parser = command(
         "record",
-        "Run a workload, and write down every Triton launch that it makes and every extension that it compiles.",
+        "Run a workload, and write down every Triton launch that it makes and all CUDA code that it compiles.",
     )
     parser.add_argument("--out", type=Path, metavar="FILE", help="what it holds is kept; default: the project's first")
     parser.add_argument(

@@ -19,6 +19,7 @@ from strata_build.store.files import locked_folder, write_atomically
 from strata_build.workloads.recording import RecordedRun, moving_constants, record_run
 from strata_build.workloads.running import Workload
 from strata_kernels import DriverError
+from strata_kernels.format.recording import CompilerRun
 from strata_kernels.interop.extensions.describing import project_of
 from strata_kernels.runtime.driver import Device, device
 from strata_matrix import BUILD_PLATFORM, Arch, arch_for, cells_for
@@ -68,8 +69,11 @@ def run(args: argparse.Namespace) -> int:
     kernels = len({launch.function for launch in whole.launches})
     launches = len(whole.launches)
     summary = {"out": str(args.out), "launches": launches, "kernels": kernels, "extensions": len(whole.extensions)}
+    compiler_runs = len(whole.of(CompilerRun))
+    summary |= {"compiler_runs": compiler_runs} if compiler_runs else {}
     text = f"Wrote {args.out}. Kernels: {kernels}, distinct launches: {launches}"
-    text += f", extensions: {len(whole.extensions)}." if whole.extensions else "."
+    text += f", extensions: {len(whole.extensions)}" if whole.extensions else ""
+    text += f", compiler runs: {compiler_runs}." if compiler_runs else "."
     text = text if whole.has_kernels else "Nothing was recorded."
     print(json.dumps(summary | {"warnings": warnings, "not_recorded": refusals}, indent=2) if args.json else text)
     _check_runs(runs, "What it launched until then is kept.")
@@ -99,8 +103,9 @@ def _check_runs(runs: list[RecordedRun], after_failure: str) -> None:
         raise BuildError(f"The workload ended with status {failed.status}. {after_failure}")
     if not all(each.recording.has_kernels for each in runs):
         raise BuildError(
-            "The workload launched no Triton kernel that can be recorded, and compiled no extension. It must run "
-            "on Python 3.11 or later, without -I, -E or -S, and pass PYTHONPATH on to its child processes."
+            "The workload launched no Triton kernel that can be recorded, and compiled no CUDA code. It must run "
+            "on Python 3.11 or later, without -I, -E or -S, and pass PYTHONPATH on to its child processes. If it keeps "
+            "what it compiles, empty that cache."
         )
 
 

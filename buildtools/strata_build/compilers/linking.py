@@ -50,6 +50,7 @@ class Linking:
     packaged: tuple[Path, ...]
     shares_runtime: bool = False  # as an extension does, whose strings and exceptions pass to other libraries
     torch: LockedTorch | None = None
+    is_as_given: bool = False  # its objects have the targets that their program chose
 
     @property
     def oldest_runtime(self) -> Component:
@@ -65,7 +66,7 @@ class Linking:
         locked = [Component(f"{name}-{toolchain.cuda}", BUILD_PLATFORM) for name in self.components]
         locked += [toolchain.host.component, self.oldest_runtime, *([self.torch.component] if self.torch else [])]
         files = [digest(path.read_bytes()) for path in (_PRELOAD, _LATER_RUNTIME, *self.packaged)]
-        options = [self.target, self.is_relocatable, self.nvidia, self.shares_runtime]
+        options = [self.target, self.is_relocatable, self.nvidia, self.shares_runtime, self.is_as_given]
         return [toolchain.fingerprint, [each.fingerprint for each in locked], files, options]
 
 
@@ -136,7 +137,11 @@ class _Linker:
         )
 
         has_kernels = any(entry.facts["bounds"] for entry in objects)
-        if has_kernels and (wrong := why_wrong_target(output, linking.target, {"cubin", "ptx"})):
+        if (
+            has_kernels
+            and not linking.is_as_given
+            and (wrong := why_wrong_target(output, linking.target, {"cubin", "ptx"}))
+        ):
             raise CompileError(f"It {wrong}.")
         undefined = sorted(undefined_symbols(output))
         from_torch = {symbol for path in torch for symbol in defined_symbols(path, undefined)}

@@ -38,8 +38,8 @@ class Nvcc:
         self.aliases |= {str(each): TOOLCHAINS_ALIAS for each in (toolchains_folder(), toolchains_folder().resolve())}
         self.unassembled: tuple[str, list[str]] | None = None
 
-    def run(self, arguments: list[str]) -> tuple[int, str]:
-        """The exit status and all output. With -cubin it stops at ptxas, and keeps the PTX and ptxas's flags."""
+    def run(self, arguments: list[str], *, stops_at_ptxas: bool = False) -> tuple[int, str]:
+        """The exit status and all output. If it stops at ptxas, it keeps the PTX and ptxas's flags."""
         (self._work / "kept").mkdir()
         command = [*self._toolchain.nvcc_command(), "--dryrun", "--keep", "--keep-dir=kept", *arguments]
         status, listing = self._children.run(command, cwd=self._work, env=self._env)
@@ -54,9 +54,9 @@ class Nvcc:
             step = re.sub(r'(--orig_src_file_name ("[^"]*") --orig_src_path_name) "[^"]*"', r"\1 \2", step)
             # For Arm, nvcc gives device code an unsigned char whatever the host compiler is told.
             step = step.replace(" --unsigned_chars", "")
-            if " -E " in step:
+            if " -E " in step or re.search(r' -c -x c(\+\+)? .* "folder0/[^"]*" -o ', step):  # or is given no CUDA
                 step += f" -MD -MF {index}.d"
-            if step.startswith("ptxas ") and "-cubin" in arguments:
+            if step.startswith("ptxas ") and stops_at_ptxas:
                 words = shlex.split(step)[1:-2]  # the last two name the output
                 ptx = next(word for word in words if word.endswith(".ptx"))
                 flags = [word for word in words if word not in (ptx, "-v", "-m64") and not word.startswith("-arch=")]
@@ -80,7 +80,7 @@ class Nvcc:
         words = shlex.split(step)
         ptx = self._work / next(word for word in words if word.endswith(".ptx"))
         cubin = self._work / words[words.index("-o") + 1]
-        text = with_remedies(self._read_ptx(ptx), self._toolchain)
+        text = self.public_ptx(ptx)
         step = " ".join([step, *safety_flags(self._toolchain.ptxas_version, words)])
         ptx.write_text(text, encoding="utf-8")  # the fatbin's PTX is read from there too
 
@@ -96,6 +96,9 @@ class Nvcc:
         )
         cubin.write_bytes(entry.data)
         return entry.facts["status"], entry.facts["report"]
+
+    def public_ptx(self, path: Path) -> str:
+        return with_remedies(self._read_ptx(path), self._toolchain)
 
     def _read_ptx(self, path: Path) -> str:
         text = re.sub(r"(?m)^\s*\.file\s.*", self._without_paths, path.read_text(encoding="utf-8"))

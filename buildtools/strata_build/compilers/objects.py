@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from strata_build.compilers.faults import KNOWN_FAULTS
-from strata_build.compilers.source_jobs import CompileJob, Headers
+from strata_build.compilers.source_jobs import CompileJob, Headers, WholeCommand
 from strata_build.compilers.tools import Tools
 from strata_build.store import Entry, digest, key_of
 from strata_build.toolchains import CudaToolchain
@@ -32,6 +32,7 @@ class Workspace:
     texts: dict[str, str] = field(default_factory=dict)
     headers: tuple[Headers, ...] = ()
     is_heavy: bool = False
+    whole: WholeCommand | None = None
 
     @functools.cached_property
     def folders(self) -> dict[str, str]:
@@ -89,6 +90,7 @@ def _compile(
             workspace.is_heavy,
             is_local=sources.has_absolute_names or bool(toolchain.own_home),
             named_whole=tuple(sorted(sources.named_whole, key=len)),
+            whole=workspace.whole,
         )
         entry = tools.cuda.compile(job)
         # An absolute name leads to the file itself, and not to our copy.
@@ -98,8 +100,10 @@ def _compile(
         return entry
 
     # Host code is the same whichever ptxas a cell has.
-    cuda = toolchain.fingerprint if source.endswith(".cu") else toolchain.fingerprint.partition(",")[0]
+    cuda = (
+        toolchain.fingerprint if source.endswith(".cu") or workspace.whole else toolchain.fingerprint.partition(",")[0]
+    )
     locked = [each.fingerprint for each in (toolchain.host.component, toolchain.library_headers)]
     locked += [each.component.fingerprint for each in workspace.headers]
-    key = key_of("object", KNOWN_FAULTS, cuda, locked, source, flags, texts, sources.sha256)
+    key = key_of("object", KNOWN_FAULTS, cuda, locked, source, flags, texts, sources.sha256, str(workspace.whole))
     return tools.store.produce(key, make)

@@ -103,7 +103,7 @@ def shipped(
     }
     opcodes = {opcode for entry in objects for opcode in entry.facts["opcodes"]}
     row = row._replace(
-        file=f"libraries/lib{row.name}-{sha256[:16]}.so",
+        file=row.file or f"libraries/lib{row.name}-{sha256[:16]}.so",
         sha256=sha256,
         target=linking.target,
         compiler=f"nvcc {toolchain.release}" + (f", ptxas {toolchain.ptxas_release}" if toolchain.later_ptxas else ""),

@@ -30,6 +30,7 @@ from strata_kernels.processes.limits import MEMORY_PER_HEAVY_JOB, machine_capaci
 _MISSING = re.compile(r"fatal error: (.*): No such file or directory")
 _INCLUDED = re.compile(rb'#[ \t]*include(?:_next)?[ \t]*["<]([^">\n]+)')
 _ASKED_FOR = re.compile(rb'__has_include(?:_next)?\s*\(\s*["<]([^">\n]+)')
+_PTXAS_REPORT = re.compile(r"^(?:ptxas (?!.*Compile time)|\s+\d+ bytes stack).*\n", re.MULTILINE)
 # Other failures, such as a full disk, may pass, and so are not stored.
 _ABOUT_THE_CODE = re.compile(r"[:(]\d+\)?: (?:fatal |catastrophic )?error|line \d+; (?:error|fatal)|ptxas error")
 _KILLED = re.compile(r"^Killed|: Killed|signal 9", re.MULTILINE)
@@ -46,6 +47,14 @@ class Headers:
 
 
 @dataclass(frozen=True)
+class WholeCommand:
+    """For flags that are a program's own command. They put the locked headers, `cuda0` and so on, in their order."""
+
+    tool: str  # "nvcc" or "c++"
+    mode: str  # such as -c or -cubin
+
+
+@dataclass(frozen=True)
 class CompileJob:
     toolchain: CudaToolchain
     source: str  # it starts with the name of a link, or is one of `texts`
@@ -58,6 +67,7 @@ class CompileJob:
     is_heavy: bool
     is_local: bool  # it reads files that only this machine has
     named_whole: tuple[str, ...] = ()  # folders whose files are included by absolute paths, as they are spelled
+    whole: WholeCommand | None = None
 
 
 class SourceCompiler(Protocol):
@@ -84,8 +94,8 @@ class LocalCompiler:
             for index, (kind, folder) in enumerate(system):
                 (work / f"{kind}{index}").symlink_to(folder)
                 locked += ["-isystem", f"{kind}{index}"]
-            arguments = [*locked, *job.flags]
-            if "-cubin" not in arguments:
+            arguments = [*job.flags, job.whole.mode] if job.whole else [*locked, *job.flags]
+            if not job.whole and "-cubin" not in arguments:
                 arguments.append("-c")
             nvcc = Nvcc(job.toolchain, work, self._store, self._children, job.named_whole)
             status, report = self._run(job, [*arguments, job.source, "-o", "object.o"], work, nvcc)
@@ -105,16 +115,23 @@ class LocalCompiler:
             ptx = "".join(file.read_text(encoding="utf-8") for file in work.glob("kept/*.ptx"))
             facts = _what_was_read(job, work) | read_resources(report) | {"opcodes": opcodes(ptx)}
             facts |= {"exposed_to": exposed_to(ptx), "bounds": declared_bounds(ptx), "kernels": registers_used(report)}
+            if job.whole:
+                facts["report"] = "".join(_PTXAS_REPORT.findall(report))
+            if job.whole and job.whole.mode == "-ptx":
+                return Entry(facts, nvcc.public_ptx(work / "object.o").encode())
             return Entry(facts, (work / "object.o").read_bytes())
 
     def _run(self, job: CompileJob, arguments: list[str], work: Path, nvcc: Nvcc) -> tuple[int, str]:
         aliases = nvcc.aliases | {str(work): "."}
         # In a file, since nvcc would split a path at its commas.
         quoted = (re.sub(r"\W", r"\\\g<0>", f"-ffile-prefix-map={path}={alias}") for path, alias in aliases.items())
-        (work / "aliases").write_text("\n".join(quoted), encoding="utf-8")
-        if job.source.endswith(".cu"):
-            return nvcc.run(["-Xcompiler=@aliases", "-Xptxas=-v", *arguments])
-        compiler = job.toolchain.host.tool("gcc" if job.source.endswith(".c") else "g++")
+        # Then every header keeps the link that it was found through.
+        spelling = ["-fno-canonical-system-headers"] if job.whole else []
+        (work / "aliases").write_text("\n".join([*quoted, *spelling]), encoding="utf-8")
+        if job.whole.tool == "nvcc" if job.whole else job.source.endswith(".cu"):
+            stops = "-cubin" in arguments and not job.whole
+            return nvcc.run(["-Xcompiler=@aliases", "-Xptxas=-v", *arguments], stops_at_ptxas=stops)
+        compiler = job.toolchain.host.tool("gcc" if job.source.endswith(".c") and not job.whole else "g++")
         return self._children.run(
             [compiler, "@aliases", "-MD", "-MF", "read.d", *arguments], cwd=work, env=job.toolchain.env
         )
@@ -146,7 +163,8 @@ def _what_was_read(job: CompileJob, work: Path) -> dict[str, Any]:
     outside = sorted(path for path in read if os.path.isabs(path) and not path.startswith(own))
     locked = [path for path in read if "/" in path and not path.startswith(own[len(homes) :]) and path not in outside]
     used = [each.name for each in job.headers if any(path.startswith(each.name) for path in locked)]
-    return {"missing": outside, "system": _included_as(locked, own[: len(homes)], work), "used": used}
+    facts = {"missing": outside, "system": _included_as(locked, own[: len(homes)], work), "used": used}
+    return facts | ({"read": sorted(path for path in read if path.startswith(own[len(homes) :]))} if job.whole else {})
 
 
 def _included_as(locked: list[str], homes: tuple[str, ...], work: Path) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from strata_kernels.format.flags import without_arch
 from strata_kernels.format.signature import Json
 from strata_kernels.interop.extensions.describing import place_of_folder
-from strata_kernels.interop.extensions.toolchain_folders import is_toolchains
+from strata_kernels.interop.toolchain_folders import is_toolchains
 from strata_matrix import CUDAS, Arch
 
 _SET_BY_THE_BUILD = re.compile(r"-D(_GLIBCXX_USE_CXX11_ABI=1|TORCH_EXTENSION_NAME=.*)|--?std=c\+\+1[14]")

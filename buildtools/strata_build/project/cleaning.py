@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from strata_build.project.recordings import Recording
+from strata_kernels.format.recording import ExtensionCall, InductorNote, Launch, Line
 from strata_kernels.format.signature import NotAValueError
 from strata_kernels.interop.extensions.old_lines import cleaned_line
 
@@ -20,14 +21,16 @@ class Cleaned(NamedTuple):
 
 
 def cleaned(recording: Recording, project_folder: Path) -> Cleaned:
-    warnings, extensions = [], []
-    notes = tuple(note for note in recording.notes if not note.is_unproved)
-    if len(notes) < len(recording.notes):
-        warnings.append(f"The recording no longer holds the {OLD_GRAPHS}")
-    for call in recording.extensions:
-        try:
-            extensions.append(cleaned_line(call, project_folder))
-        except NotAValueError as error:
-            warnings.append(f"An earlier line of the extension {call.name} is dropped, because {error}.")
-    launches = tuple(launch.public() for launch in recording.launches)
-    return Cleaned(Recording() | Recording(launches, notes, tuple(extensions)), warnings)
+    warnings = []
+    lines: list[Line] = []
+    for line in recording.lines:
+        if isinstance(line, InductorNote) and line.is_unproved:
+            warnings.append(f"The recording no longer holds the {OLD_GRAPHS}")
+        elif isinstance(line, ExtensionCall):
+            try:
+                lines.append(cleaned_line(line, project_folder))
+            except NotAValueError as error:
+                warnings.append(f"An earlier line of the extension {line.name} is dropped, because {error}.")
+        else:
+            lines.append(line.public() if isinstance(line, Launch) else line)
+    return Cleaned(Recording.merged(lines), list(dict.fromkeys(warnings)))

@@ -1,10 +1,12 @@
 """Reads recordings, and merges their lines."""
 
 import base64
+import functools
 import json
 import re
 import zlib
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,59 +16,81 @@ from strata_build.project.text import read_text
 from strata_build.project.types import resolve_type
 from strata_build.project.validation import validate
 from strata_kernels.format.entries import label
-from strata_kernels.format.recording import SIGNATURE, ExtensionCall, InductorNote, Launch, Line, RecordedConfig
+from strata_kernels.format.recording import (
+    SIGNATURE,
+    SOURCE_LINES,
+    ExtensionCall,
+    InductorNote,
+    Launch,
+    Line,
+    RecordedConfig,
+    SourceLine,
+)
 from strata_kernels.format.signature import Json, Signature, leaves, parse_signature
 
 SCHEMA = Path(__file__).with_name("recording.schema.json")
 NOTE_SCHEMA = SCHEMA.with_name("inductor.schema.json")
-EXTENSION_SCHEMA = SCHEMA.with_name("extension.schema.json")
-_Row = TypeVar("_Row", InductorNote, ExtensionCall)
+_Line = TypeVar("_Line", bound=Line)
+_Row = TypeVar("_Row", InductorNote, SourceLine)
 
 
 @dataclass(frozen=True)
 class Recording:
-    launches: tuple[Launch, ...] = ()
-    notes: tuple[InductorNote, ...] = ()
-    extensions: tuple[ExtensionCall, ...] = ()
+    lines: tuple[Line, ...] = ()
+
+    @classmethod
+    def merged(cls, lines: Iterable[Line]) -> "Recording":
+        """Sorted, with each line once and all its archs."""
+        whole = cls(tuple(lines))
+        sources = (line for kind in SOURCE_LINES for line in _without_parts(_distinct(whole.of(kind))))
+        return cls((*merge(whole.launches), *_distinct(whole.notes), *sources))
+
+    def of(self, kind: type[_Line]) -> tuple[_Line, ...]:
+        return tuple(line for line in self.lines if isinstance(line, kind))
+
+    @functools.cached_property
+    def launches(self) -> tuple[Launch, ...]:
+        return self.of(Launch)
+
+    @property
+    def notes(self) -> tuple[InductorNote, ...]:
+        return self.of(InductorNote)
+
+    @property
+    def extensions(self) -> tuple[ExtensionCall, ...]:
+        return self.of(ExtensionCall)
+
+    @property
+    def compiled_sources(self) -> tuple[SourceLine, ...]:
+        return self.of(SourceLine)
 
     @property
     def has_kernels(self) -> bool:
-        return bool(self.launches or self.extensions)
+        return bool(self.launches or self.compiled_sources)
 
     def __or__(self, other: "Recording") -> "Recording":
-        return Recording(
-            tuple(merge([*self.launches, *other.launches])),
-            _distinct([*self.notes, *other.notes]),
-            _distinct([*self.extensions, *other.extensions]),
-        )
+        return Recording.merged([*self.lines, *other.lines])
 
     def without(self, archs: set[str]) -> "Recording":
-        def kept(rows: tuple[Any, ...]) -> tuple[Any, ...]:
-            return tuple(replace(each, archs=each.archs - archs) for each in rows if each.archs - archs)
-
-        return Recording(kept(self.launches), kept(self.notes), kept(self.extensions))
+        return Recording(tuple(replace(each, archs=each.archs - archs) for each in self.lines if each.archs - archs))
 
     def lacking(self, other: "Recording") -> list[str]:
         """A description of each of the other's lines that this one does not hold for all its archs."""
-        held = {row.merge_key: row.archs for row in self._rows}
-        absent = ((row, row.archs - held.get(row.merge_key, frozenset())) for row in other._rows)
+        held = {row.merge_key: row.archs for row in self.lines}
+        absent = ((row, row.archs - held.get(row.merge_key, frozenset())) for row in other.lines)
         return [f"{_described(row)} for {' '.join(sorted(archs))}" for row, archs in absent if archs]
 
-    @property
-    def _rows(self) -> tuple[Line, ...]:
-        return *self.launches, *self.notes, *self.extensions
-
     def text(self) -> str:
-        return "".join(f"{row.line()}\n" for row in self._rows)
+        return "".join(f"{row.line()}\n" for row in self.lines)
 
 
 def _described(row: Line) -> str:
     if isinstance(row, Launch):
         return label(row.function, row.constants)
-    return f"the extension {row.name}" if isinstance(row, ExtensionCall) else f"a {row.part} of torch.compile's"
+    return row.subject if isinstance(row, SourceLine) else f"a {row.part} of torch.compile's"
 
 
-def _distinct(rows: list[_Row]) -> tuple[_Row, ...]:
+def _distinct(rows: Iterable[_Row]) -> tuple[_Row, ...]:
     """A row may differ each time that it is made, and the later one is kept."""
     found: dict[tuple[str, ...], _Row] = {}
     for row in rows:
@@ -75,17 +99,20 @@ def _distinct(rows: list[_Row]) -> tuple[_Row, ...]:
     return tuple(map(found.__getitem__, sorted(found)))
 
 
+def _without_parts(rows: tuple[SourceLine, ...]) -> Iterator[SourceLine]:
+    covered: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+    for row in rows:
+        for part in row.parts:
+            covered[part] |= row.archs
+    return (replace(row, archs=archs) for row in rows if (archs := row.archs - covered[row.merge_key]))
+
+
 def read_recording(paths: Iterable[Path]) -> Recording:
-    rows = [
+    return Recording.merged(
         _parse(line, f"{path}:{number}")
         for path in paths
         for number, line in enumerate(read_text(path).split("\n"), start=1)
         if line.strip()
-    ]
-    return Recording() | Recording(
-        tuple(row for row in rows if isinstance(row, Launch)),
-        tuple(row for row in rows if isinstance(row, InductorNote)),
-        tuple(row for row in rows if isinstance(row, ExtensionCall)),
     )
 
 
@@ -93,8 +120,9 @@ def is_recording(path: Path) -> bool:
     """By its first bytes, since a project's other JSON Lines files may be large."""
     if not path.is_file():
         return False
+    marks = "|".join(["function", "archs", *(kind.MARK for kind in SOURCE_LINES)])
     with path.open("rb") as file:
-        return bool(re.match(rb'\W*format": \d+, "(function|archs|extension)"', file.read(100)))
+        return bool(re.match(rf'\W*format": \d+, "({marks})"'.encode(), file.read(100)))
 
 
 def merge(launches: Iterable[Launch]) -> list[Launch]:
@@ -128,10 +156,9 @@ def _parse(line: str, origin: str) -> Line:
         raise InputError(f"{origin}: not a line of JSON ({error}). Delete the line, or record again.") from None
     if isinstance(row, dict) and "inductor" in row:
         parsed: Line = _parse_note(row, origin)
-    elif isinstance(row, dict) and "extension" in row:
-        validate(row, EXTENSION_SCHEMA, origin)
-        fields = {key: row[key] for key in row if key not in ("format", "extension", "archs")}
-        parsed = ExtensionCall(row["extension"], **fields)
+    elif kind := next((each for each in SOURCE_LINES if isinstance(row, dict) and each.MARK in row), None):
+        validate(row, SCHEMA.with_name(kind.SCHEMA), origin)
+        parsed = kind.from_row(row)
     else:
         parsed = _parse_launch(row, origin)
     return replace(parsed, archs=frozenset(row["archs"]), origin=origin)

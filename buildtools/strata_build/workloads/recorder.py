@@ -43,10 +43,15 @@ if TYPE_CHECKING:
 LAUNCHES = "launches.jsonl"
 REFUSALS = "refusals.txt"
 WARNINGS = "warnings.txt"
+NOTES = "notes"  # a folder, on what runs of the compiler have made
 READ_SM_COUNT = "read-sm-count"
 _NOT_RUN = (
     "The extension {} was neither compiled nor run. Each of its functions gave an uninitialised tensor like its first "
     "one, and raised nothing."
+)
+_NOT_LOADED = (
+    "The libraries that the workload compiled were not run. Each of their functions gave an uninitialised tensor like "
+    "its first one, and raised nothing."
 )
 _NOT_COMPUTED = "The simulator did not run {}, so its outputs are not computed: {}"
 
@@ -78,8 +83,22 @@ def install(
     recorder.install()
     for loader in MODULES:
         take_calls(patches, loader, functools.partial(_record_extension, recorder, Path(project)))
+    if not on_gpu:
+        patches.after_import(
+            "tvm_ffi.module", lambda module: patches.wrap(module, "load_module", functools.partial(_load, recorder))
+        )
     if declared and not on_gpu:
         sys.meta_path.insert(0, StandInFinder(declared, lambda name: recorder.note(WARNINGS, _NOT_RUN.format(name))))
+
+
+def _load(recorder: "_Recorder", original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+    """TVM-FFI's `load_module`. With no GPU, a library that the workload has just built of CUDA code cannot run."""
+    from strata_kernels.interop.compilers.outputs import Notes
+
+    if not Notes(os.path.join(recorder.folder, NOTES)).about(os.fspath(path)):
+        return original(path, *args, **kwargs)
+    recorder.note(WARNINGS, _NOT_LOADED)
+    return StandInModule(Path(path).stem)
 
 
 @functools.cache

@@ -21,7 +21,7 @@ def find_library(project: str, module: str) -> ModuleSpec | None:
 
 @functools.cache
 def _activate_when_needed(project: str) -> None:
-    when_needed(functools.partial(_activate, project))
+    when_needed(functools.partial(_activate, project), [project])
 
 
 def _activate(project: str, on_miss: str | None, recording: str | None) -> None:

@@ -19,6 +19,7 @@ from strata_matrix import arch_for
 
 if TYPE_CHECKING:
     from strata_kernels.activation.compiled import CompiledServer
+    from strata_kernels.activation.compilers import CompilerServer
     from strata_kernels.activation.extensions import ExtensionServer
     from strata_kernels.live.images import Live
 
@@ -37,7 +38,8 @@ def activate(
 ) -> None:
     """Serves Triton's launches from installed wheels from now on, and compiles the rest for this card.
 
-    It also answers torch's and TVM-FFI's `load` and `load_inline`, if the wheels hold such extensions.
+    It also answers torch's and TVM-FFI's `load` and `load_inline`, and the program's runs of nvcc, if the wheels hold
+    such things.
 
     Several projects may be active at once. The options of the last call hold for all of them.
 
@@ -138,6 +140,9 @@ class Server(Interceptor):
         for cache in caches:
             if any(manifest.extensions for manifest in cache.installed.manifests):
                 self._extensions.add(cache)
+        manifests = (manifest for cache in self._active.caches for manifest in cache.installed.manifests)
+        if any(manifest.has_compiler_runs for manifest in manifests):
+            self._compilers.update()
 
     def add_quietly(self, cache: Cache) -> None:
         """The options stay as they are, and so does a project that is active already."""
@@ -162,6 +167,12 @@ class Server(Interceptor):
         from strata_kernels.activation.extensions import ExtensionServer
 
         return ExtensionServer(lambda: self._active, self._patches[0])
+
+    @functools.cached_property
+    def _compilers(self) -> "CompilerServer":
+        from strata_kernels.activation.compilers import CompilerServer
+
+        return CompilerServer(lambda: self._active, self._patches[0])
 
     @functools.cached_property
     def _inductor(self) -> "CompiledServer":

@@ -1,6 +1,7 @@
 """Activates a program that one cannot edit. Python imports this as it starts, if STRATA_KERNELS_ACTIVATE is set.
 
-Nothing happens until Triton or an extension loader is imported, so the variable may be set for a whole shell.
+Unless a wheel holds runs of nvcc, nothing happens until Triton or an extension loader is imported. So the variable
+may be set for a whole shell.
 """
 
 import os
@@ -20,4 +21,4 @@ def _activate(on_miss: str | None, recording: str | None) -> None:
         strata_kernels.activate(None if project == "*" else project, on_miss, record_misses=recording)
 
 
-when_needed(_activate)
+when_needed(_activate, [*_names("STRATA_KERNELS_STRICT"), *_names("STRATA_KERNELS_ACTIVATE")])

@@ -7,6 +7,7 @@ from strata_kernels.errors import CacheError
 from strata_kernels.format.entries import Library, Variant
 from strata_kernels.format.manifest import FILE_NAME, Manifest
 from strata_kernels.lowering.gates import why_too_large
+from strata_kernels.runtime.kinds import kind_named
 from strata_matrix import Target
 
 
@@ -33,14 +34,17 @@ def find_problems(folder: str | os.PathLike[str]) -> list[CacheError]:
 
 def _files(image: Variant | Library) -> list[tuple[str, str, set[str]]]:
     if isinstance(image, Library):
-        return [(image.file, image.sha256, {"cubin", "ptx"} if image.registers else set())]
+        has_both = image.registers and not kind_named(image.kind).is_as_given
+        own = image.file, image.sha256, {"cubin", "ptx"} if has_both else set()
+        return [own, *((file, sha256, set()) for file, sha256 in image.attached)]
     return [(image.cubin, image.sha256, {"cubin"}), (image.ptx, image.ptx_sha256, {"ptx"})]
 
 
 def _inspect_image(manifest: Manifest, image: Variant | Library) -> list[CacheError]:
     arch = manifest.cell.arch
     problems = []
-    if Target.parse(image.target).number != arch.number:
+    target = Target.parse(image.target)
+    if target.why_not(arch.number, ptx=True) if kind_named(image.kind).is_as_given else target.number != arch.number:
         problems.append(CacheError(f"{image.label} is for {image.target}, in the wheel for {arch}"))
     if isinstance(image, Variant):
         excess = why_too_large(

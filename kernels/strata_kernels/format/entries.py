@@ -193,6 +193,7 @@ class Library(NamedTuple):
     registers: int = 0
     spills: int = 0
     tensor_cores: bool = False
+    attached: tuple[tuple[str, str], ...] = ()  # further files that its kind reads, with their hashes
     # The rest is for an extension.
     loader: str = ""  # "import" for a declared one, and "torch" or "tvm-ffi" for one whose call was recorded
     call: str = ""  # a hash of that call's arguments

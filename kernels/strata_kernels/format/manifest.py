@@ -34,6 +34,7 @@ _Row = TypeVar("_Row", bound=Row)
 
 FORMAT = 3
 FILE_NAME = "manifest.json"
+RUNS = "runs"  # the folder of what runs of the compiler gave, which exists only if there are some
 START = b'{"format":'
 CHECKSUM = b',"crc":"%08x"}'
 _CHECKSUM_SIZE = len(CHECKSUM % 0)
@@ -107,8 +108,12 @@ class Manifest:
     def left_out(self, kernel: str | None = None) -> list[LeftOut]:
         return self._find(LeftOut, "left_out", f"{kernel}/" if kernel else "", prefix=True)
 
-    def libraries(self, name: str | None = None) -> list[Library]:
-        return self._find(Library, "libraries", name or "", prefix=name is None)
+    def libraries(self, name: str | None = None, *, by_prefix: bool = False) -> list[Library]:
+        return self._find(Library, "libraries", name or "", prefix=by_prefix or name is None)
+
+    @property
+    def has_compiler_runs(self) -> bool:
+        return os.path.isdir(os.path.join(self.folder, RUNS))
 
     def blocks(self, library: Library) -> list[KernelBlock]:
         return self._find(KernelBlock, "blocks", library.file) if "blocks" in self._sections else []
@@ -203,6 +208,8 @@ def _parse_row(of: Any, row: Json) -> Any:
         row["signature"] = parse_signature(row["signature"])
     if of is KernelEntry:
         row["unread"] = tuple(row.get("unread", ()))
+    if of is Library:
+        row["attached"] = tuple(map(tuple, row.get("attached", ())))
     if of is Variant:
         row["lowerings"] = tuple(_parse_row(AppliedLowering, each) for each in row["lowerings"])
         row["override"] = row["override"] and _parse_row(TileOverride, row["override"])

@@ -6,12 +6,13 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
+from typing import ClassVar
 
 from strata_kernels.format.privacy import public_config, public_recipes, public_settings
 from strata_kernels.format.signature import Constants, Json, Signature, canonical
 
 FORMAT = 2
-GRAPH_FORMAT = 3  # a line has the oldest format that can say it, and only a proved graph needs this one
+LATER_FORMAT = 3  # a line has the oldest format that can say it. Proved graphs and compiler runs need this one
 SIGNATURE = "$signature"  # the key of a config's `types`
 
 Recipe = Json  # how a build gets hold of a function that it cannot import by name
@@ -115,15 +116,46 @@ class InductorNote(_Line):
         return self.part not in ("card", "graph")
 
     def line(self) -> str:
-        version = GRAPH_FORMAT if self.part == "graph" else FORMAT
+        version = LATER_FORMAT if self.part == "graph" else FORMAT
         row = {"format": version, "inductor": self.part, "archs": self._listed_archs, "name": self.name}
         row |= {"guards": self.guards, "torch": self.torch, "data": base64.b64encode(self.data).decode()}
         return json.dumps(row)
 
 
 @dataclass(frozen=True)
-class ExtensionCall(_Line):
+class SourceLine(_Line):
+    """What nvcc or the host's compiler builds. `SOURCE_LINES` lists the kinds."""
+
+    MARK: ClassVar[str]  # the key that tells it in a file
+    SCHEMA: ClassVar[str]
+
+    @classmethod
+    def from_row(cls, row: Json) -> "SourceLine":
+        raise NotImplementedError
+
+    @property
+    def subject(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def merge_key(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    @property
+    def parts(self) -> list[tuple[str, ...]]:
+        """The merge keys of the lines that it makes needless."""
+        return []
+
+    def line(self) -> str:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ExtensionCall(SourceLine):
     """A call of torch's or TVM-FFI's `load` or `load_inline`. Its files and flags name each folder by a link."""
+
+    MARK = "extension"
+    SCHEMA = "extension.schema.json"
 
     name: str
     loader: str
@@ -140,6 +172,14 @@ class ExtensionCall(_Line):
     texts: dict[str, str]  # the sources that the loader makes of the call's strings
     embedded: dict[str, str]  # files that are neither in the project nor in a package
 
+    @classmethod
+    def from_row(cls, row: Json) -> "ExtensionCall":
+        return cls(row["extension"], **{key: row[key] for key in row if key not in ("format", "extension", "archs")})
+
+    @property
+    def subject(self) -> str:
+        return f"the extension {self.name}"
+
     @property
     def reads(self) -> list[str]:
         return [*self.sources, *self.forced, *self.included]
@@ -154,7 +194,71 @@ class ExtensionCall(_Line):
         return json.dumps({"format": FORMAT, "extension": self.name, "archs": self._listed_archs} | rest)
 
 
-Line = Launch | InductorNote | ExtensionCall
+@dataclass(frozen=True)
+class RecordedCompile:
+    """One source of a compiler's command. Its flags name each folder by a link, and the source is in `folder0`."""
+
+    tool: str
+    product: str
+    source: str
+    flags: list[str]
+    folders: list[Folder]
+    include: list[str]
+    forced: list[str]
+    embedded: dict[str, str]
+
+    @property
+    def merge_key(self) -> str:
+        """A generated source's name may be drawn at random."""
+        files = {"" if name.endswith(f"/{self.source}") else name: text for name, text in self.embedded.items()}
+        return canonical([self.tool, self.product, "" in files or self.source, self.flags, self.folders, files])
+
+
+@dataclass(frozen=True)
+class RecordedLink:
+    tool: str
+    flags: list[str]
+    packaged: list[dict[str, str]]  # the libraries that Python packages hold
+
+
+@dataclass(frozen=True)
+class CompilerRun(SourceLine):
+    """A run of nvcc, or a link with the compiles that made its objects."""
+
+    MARK = "compiles"
+    SCHEMA = "compiler_run.schema.json"
+
+    compiles: tuple[RecordedCompile, ...]
+    link: RecordedLink | None = None
+
+    @classmethod
+    def from_row(cls, row: Json) -> "CompilerRun":
+        link = RecordedLink(**row["link"]) if "link" in row else None
+        return cls(tuple(RecordedCompile(**each) for each in row["compiles"]), link)
+
+    @property
+    def subject(self) -> str:
+        return f"a compile of {self.name}"
+
+    @property
+    def parts(self) -> list[tuple[str, ...]]:
+        return [CompilerRun((each,)).merge_key for each in self.compiles if self.link]
+
+    @property
+    def name(self) -> str:
+        return self.compiles[0].source
+
+    @property
+    def merge_key(self) -> tuple[str, ...]:
+        return *(each.merge_key for each in self.compiles), canonical(self.link and asdict(self.link))
+
+    def line(self) -> str:
+        row: Json = {"format": LATER_FORMAT, "compiles": list(map(asdict, self.compiles)), "archs": self._listed_archs}
+        return json.dumps(row | ({"link": asdict(self.link)} if self.link else {}))
+
+
+SOURCE_LINES: tuple[type[SourceLine], ...] = (ExtensionCall, CompilerRun)
+Line = Launch | InductorNote | SourceLine
 
 
 class RecordingWriter:

@@ -14,7 +14,11 @@ from strata_matrix import arch_for
 def enabled_kernels() -> tuple[str, ...]:
     """The fused ones that the program has not switched off."""
     flags = torch.backends.cuda
-    switches = {"cudnn": flags.cudnn_sdp_enabled, "flash": flags.flash_sdp_enabled, "efficient": flags.mem_efficient_sdp_enabled}
+    switches = {
+        "cudnn": flags.cudnn_sdp_enabled,
+        "flash": flags.flash_sdp_enabled,
+        "efficient": flags.mem_efficient_sdp_enabled,
+    }
     return tuple(name for name, is_on in switches.items() if is_on())
 
 

@@ -15,10 +15,13 @@ _MOST_LAYERS = 64  # a block's third size
 class Kind:
     """The methods are for a variant that the launcher starts. By default, its compiler has fixed its sizes."""
 
-    def __init__(self, name: str, *, is_triton: bool = False, is_library: bool = False) -> None:
+    def __init__(
+        self, name: str, *, is_triton: bool = False, is_library: bool = False, is_as_given: bool = False
+    ) -> None:
         self.name = name
         self.is_triton = is_triton  # it has configs to tune, plain Triton as its reference, and Triton's faults
         self.is_library = is_library  # `Cache.library` opens it
+        self.is_as_given = is_as_given  # its program chose its targets, and what sort of file it is
 
     def block(self, variant: Variant) -> Sequence[int]:
         return variant.threads, 1, 1
@@ -69,7 +72,8 @@ INDUCTOR = Kind("inductor")
 CUDA_KERNEL = _SizedAtLaunch("cuda-kernel")
 CUDA_LIBRARY = Kind("cuda-library", is_library=True)
 EXTENSION = Kind("extension")
-KINDS = {kind.name: kind for kind in (TRITON, INDUCTOR, CUDA_KERNEL, CUDA_LIBRARY, EXTENSION)}
+COMPILER_RUN = Kind("compiler-run", is_as_given=True)
+KINDS = {kind.name: kind for kind in (TRITON, INDUCTOR, CUDA_KERNEL, CUDA_LIBRARY, EXTENSION, COMPILER_RUN)}
 
 
 def kind_named(name: str) -> Kind:

@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+from collections.abc import Callable
 
 from strata_kernels import _launcher
 from strata_kernels.errors import CacheError, DriverError, MissError, UnsupportedError, install_command
@@ -12,6 +13,9 @@ from strata_kernels.runtime.discovery import find_packaged
 from strata_kernels.runtime.kinds import kind_named
 from strata_kernels.runtime.selection import Selection
 from strata_matrix import Version
+
+# Each hears the name of every library or extension that the program gets.
+takers: list[Callable[[str], None]] = []
 
 
 def find_library(selection: Selection, name: str, defines: Constants) -> Library:
@@ -51,7 +55,7 @@ def prepare_library(selection: Selection, library: Library) -> str:
             if not spec or not spec.submodule_search_locations:
                 raise OSError(f"the package {package} is not installed")
             ctypes.CDLL(os.path.join(spec.submodule_search_locations[0], path))
-        needed = {soname: _open_needed(soname) for soname in library.needed}
+        needed = {soname: open_needed(soname) for soname in library.needed}
     except OSError as error:
         raise CacheError(f"{library.label} lacks a library that it needs: {error}.", command=install) from error
     floor = Version.parse(library.cudart_floor or "0")
@@ -63,10 +67,12 @@ def prepare_library(selection: Selection, library: Library) -> str:
                 f"{library.label} needs cudart {floor}, and this process has {loaded}. Install a torch built for CUDA "
                 f'{floor} or later, or without torch run: pip install "{cuda.cudart_package}>={floor}"'
             )
+    for taker in takers:
+        taker(library.name)
     return os.path.join(manifest.folder, library.file)
 
 
-def _open_needed(soname: str) -> ctypes.CDLL:
+def open_needed(soname: str) -> ctypes.CDLL:
     """The copy that is already in the process, then the one from a wheel, then the system's."""
     return ctypes.CDLL((not _launcher.library_is_loaded(soname) and find_packaged(soname)) or soname)
 

@@ -19,7 +19,7 @@ class LaunchObserver(Protocol):
         """Gives what is called in the launcher's place. `function` is the jitted one, or None for `cache.kernel`."""
 
     def missed(self, error: StrataError) -> None:
-        """No active cache serves a Triton launch."""
+        """No active cache serves a launch, an extension or a run of the compiler."""
 
 
 class Trial(NamedTuple):

@@ -24,7 +24,7 @@ _OVERRIDABLE_OPTIONS = ("num_warps", "num_stages")
 def launches_for(project: Project, recording: Recording, arch: Arch) -> list[Launch]:
     """Host code picks tiles and defines from the device, so another arch's launches are no substitute."""
     found = [launch for launch in recording.launches if arch.name in launch.archs]
-    has_any = found or any(arch.name in call.archs for call in recording.extensions)
+    has_any = found or any(arch.name in call.archs for call in recording.compiled_sources)
     if project.recordings and not has_any and (recording.has_kernels or not (project.kernels or project.extensions)):
         file = project.recordings[0].name
         raise project.error(

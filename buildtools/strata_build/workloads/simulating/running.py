@@ -38,7 +38,7 @@ def card_for(arch: Arch, project: Project | None) -> Device:
 def verifiable_archs(project: Project, recording: Recording) -> tuple[Arch, ...]:
     """Those for which `verify` can compare the project's own workload with no GPU."""
     has_triton = project.kernels or recording.launches
-    has_host_code = project.libraries or project.extensions or recording.extensions
+    has_host_code = project.libraries or project.extensions or recording.compiled_sources
     return SIMULATED_ARCHS if project.workload and has_triton and not has_host_code else ()
 
 

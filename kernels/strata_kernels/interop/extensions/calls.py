@@ -16,13 +16,11 @@ from strata_kernels.format.flags import without_arch
 from strata_kernels.format.signature import NotAValueError
 from strata_kernels.format.sources import SourceReader, Sources
 from strata_kernels.interop.extensions.links import Links, words_of
-from strata_kernels.interop.extensions.private import path_in_flags
+from strata_kernels.interop.extensions.private import NVCC_VARIABLES, path_in_flags, without_line_paths
 from strata_kernels.interop.extensions.requests import LoadRequest
 
-NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 TVM_FFI_INCLUDE = "-Itvm_ffi"  # where the loader puts its own headers, if that is not first
 # Most calls need none of the next three, so they are compiled on use.
-_ABSOLUTE_LINE = r"""(?m)^([ \t]*#[ \t]*(?:line[ \t]+)?\d+[ \t]+")/(?:[^"\n]*/)?"""
 _ABSOLUTE_INCLUDE = r"""(#[ \t]*include[ \t]*)["<](/[^">\n]+)[">]"""
 # The build finds each library by itself, and these change nothing that a program can see.
 _PLAIN_LINKING = (
@@ -32,11 +30,6 @@ _PLAIN_LINKING = (
 _UNSUPPORTED = ("sycl_sources", "with_sycl", "is_standalone", "embed_cubin")
 _SHAPING = ("functions", "with_pytorch_error_handling", "no_implicit_headers", "is_python_module")
 _ARCH_LISTS = {"torch": "TORCH_CUDA_ARCH_LIST", "tvm-ffi": "TVM_FFI_CUDA_ARCH_LIST"}
-
-
-def without_line_paths(text: str) -> str:
-    """`#line` gives `__FILE__` its value, and the file's name is enough for that."""
-    return re.sub(_ABSOLUTE_LINE, r"\1", text)
 
 
 class LoadCall:

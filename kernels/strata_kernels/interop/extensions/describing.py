@@ -50,7 +50,7 @@ def describe_call(call: LoadCall, project: Path) -> ExtensionCall:
             f"{variable} gives it a flag with free text, which may be private. Unset that, or pass the flag in the call"
         )
     places = [place_of_folder(Path(folder), project) for folder in call.folders]
-    embedded = _embed(call, places, found)
+    embedded = embed(call.folders, places, found)
     recorded = ExtensionCall(
         name=request.name,
         loader=request.loader,
@@ -125,16 +125,22 @@ def place_of_folder(folder: Path, project: Path) -> Any:
     return None
 
 
-def _embed(call: LoadCall, places: list[Any], found: Sources) -> dict[str, str]:
-    """Files that lie anywhere else, as generated ones do, go into the recording. Fills in their `places`."""
-    outside = [Path(folder) for folder, place in zip(call.folders, places, strict=True) if place is None]
+def embed(folders: list[str], places: list[Any], found: Sources, *, by_nearest: bool = False) -> dict[str, str]:
+    """Files that lie anywhere else, as generated ones do, go into the recording. Fills in their `places`.
+
+    With `by_nearest`, a file goes by the nearest of the folders above it, and stays out if that has a place.
+    """
+    outside = [Path(folder) for folder, place in zip(folders, places, strict=True) if place is None]
     if not outside:
         return {}
-    known = [Path(folder) for folder, place in zip(call.folders, places, strict=True) if place]
+    known = [Path(folder) for folder, place in zip(folders, places, strict=True) if place]
+
+    def is_outside(path: Path) -> bool:
+        above = sorted(filter(path.is_relative_to, [*outside, *known]), key=lambda each: len(each.parts))
+        return not above or any(each in outside for each in (above[-1:] if by_nearest else above))
+
     files = {
-        path: file.data
-        for path, file in zip(map(Path, found.paths), found.files, strict=True)
-        if any(map(path.is_relative_to, outside)) or not any(map(path.is_relative_to, known))
+        path: file.data for path, file in zip(map(Path, found.paths), found.files, strict=True) if is_outside(path)
     }
     if sum(map(len, files.values())) > _MOST_EMBEDDED:
         raise NotAValueError(
@@ -147,11 +153,14 @@ def _embed(call: LoadCall, places: list[Any], found: Sources) -> dict[str, str]:
     numbers: dict[Path, int] = {}
 
     def name_of(path: Path) -> str | None:
-        top = next(filter(path.is_relative_to, tops), None)
-        if not top:
+        holding = list(filter(path.is_relative_to, tops))
+        if not holding:
             return None
+        # The name of a folder within another may be private, unless a source spells it.
+        is_apart = by_nearest and holding[0] not in above and str(holding[-1]) not in found.folders.values()
+        top = holding[-1 if is_apart else 0]
         return (Path(f"outside{numbers.setdefault(top, len(numbers))}") / path.relative_to(top)).as_posix()
 
-    for index, folder in enumerate(call.folders):
+    for index, folder in enumerate(folders):
         places[index] = places[index] or {"embedded": name_of(Path(folder))}
     return {name: os.fsdecode(data) for path, data in files.items() if (name := name_of(path))}

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 from strata_kernels.format.sources import SourceReader, Sources
 from strata_kernels.interop.extensions.links import Links
-from strata_kernels.interop.extensions.toolchain_folders import is_toolchains
+from strata_kernels.interop.toolchain_folders import is_toolchains
 
 _PATH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
 _STANDARD = re.compile(
@@ -52,11 +52,11 @@ def hidden_headers(links: Links, found: Sources, names: Collection[str], system:
         yield from (path for path in files_in(folder, system) if os.path.realpath(path) not in covered)
     for toolchains, link in dict.fromkeys(links.overtaken):
         yield from files_in(toolchains, [name for name in spelled if reader.has(folder_of[link], name)])
-    for folder in _from_environment():
+    for folder in folders_from_environment():
         if folder not in map(folder_of.get, links.searched_first):
             yield from files_in(folder, [*spelled, *system])
 
 
-def _from_environment() -> list[str]:
+def folders_from_environment() -> list[str]:
     listed = (folder for name in _PATH_VARIABLES for folder in os.environ.get(name, "").split(os.pathsep))
     return [os.path.realpath(folder) for folder in listed if os.path.isabs(folder) and not is_toolchains(folder)]

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from strata_kernels.format.signature import NotAValueError
-from strata_kernels.interop.extensions.toolchain_folders import is_c_librarys, is_toolchains
+from strata_kernels.interop.toolchain_folders import is_c_librarys, is_toolchains
 
 # Each spelling of an option that takes a path, and the one that we pass on. Longer ones come before their prefixes.
 _SPELLINGS = {

@@ -7,10 +7,14 @@ from typing import Any
 
 from strata_kernels.format.recording import ExtensionCall
 from strata_kernels.format.signature import NotAValueError
-from strata_kernels.interop.extensions.calls import NVCC_VARIABLES, without_line_paths
 from strata_kernels.interop.extensions.describing import place_of_folder, refuse_paths
 from strata_kernels.interop.extensions.links import Links, words_of
-from strata_kernels.interop.extensions.private import private_variable, without_paths_in_comments
+from strata_kernels.interop.extensions.private import (
+    NVCC_VARIABLES,
+    private_variable,
+    without_line_paths,
+    without_paths_in_comments,
+)
 
 
 def cleaned_line(call: ExtensionCall, project: Path) -> ExtensionCall:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 
 from strata_kernels.format.sources import names_in
 
+NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_ABSOLUTE_LINE = r"""(?m)^([ \t]*#[ \t]*(?:line[ \t]+)?\d+[ \t]+")/(?:[^"\n]*/)?"""
 _PATH = re.compile(r"(?:/[^\s/\"'<>()\\,;:*]+){2,}")
 # Every Linux machine has these, so they tell nothing of one.
 _COMMON = ("/dev/", "/proc/", "/sys/", "/etc/", "/bin/", "/lib/", "/lib64/", "/usr/")
@@ -44,11 +46,29 @@ def holds_private_path(text: str) -> bool:
     return any(map(_is_private, _PATH.finditer(text))) or not all(name.startswith(_COMMON) for name in included)
 
 
+def without_line_paths(text: str) -> str:
+    """`#line` gives `__FILE__` its value, and the file's name is enough for that."""
+    return re.sub(_ABSOLUTE_LINE, r"\1", text)
+
+
 def without_paths_in_comments(source: str) -> str:
     def shorten(path: re.Match[str]) -> str:
         return os.path.basename(path[0]) if _is_private(path) else path[0]
 
     return _LITERAL_OR_COMMENT.sub(lambda each: _PATH.sub(shorten, each[0]) if each["comment"] else each[0], source)
+
+
+def without_comments_on_paths(source: str) -> str:
+    """Empties each comment that holds a private path, since where a path with spaces ends cannot be told."""
+
+    def emptied(found: re.Match[str]) -> str:
+        comment = found["comment"]
+        if not (comment and any(map(_is_private, _PATH.finditer(comment)))):
+            return found[0]
+        line_ends = "".join(re.findall(r"\\?\r?\n|\\\r?\Z", comment))
+        return f"//{line_ends}" if comment.startswith("//") else f"/*{line_ends} */"
+
+    return _LITERAL_OR_COMMENT.sub(emptied, source)
 
 
 def _is_private(found: re.Match[str]) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 from strata_kernels.format.signature import Arguments
 from strata_kernels.interop.patches import Patches
+from strata_kernels.interop.toolkit import own_compilers
 from strata_matrix.tuples import NamedTuple
 
 MODULES = {"torch": "torch.utils.cpp_extension", "tvm-ffi": "tvm_ffi.cpp.extension"}
@@ -47,6 +48,10 @@ class LoadRequest(NamedTuple):
 
     def lacking_tool(self) -> str | None:
         """A tool that compiling it as usual needs, and that this machine lacks."""
+        with own_compilers():
+            return self._lacking_tool()
+
+    def _lacking_tool(self) -> str | None:
         homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
         nvcc = ["nvcc", *(f"{home}/bin/nvcc" for home in homes if home)]
         tools = [["ninja"], [*(os.environ.get("CXX") or "c++").split()[:1]], *([nvcc] if self.uses_cuda else [])]
@@ -55,7 +60,8 @@ class LoadRequest(NamedTuple):
         return next((names[0] for names in tools if not any(map(shutil.which, names))), None)
 
     def compile(self) -> Any:
-        return self.function(**self.arguments)
+        with own_compilers():
+            return self.function(**self.arguments)
 
 
 def take_calls(patches: Patches, loader: str, answer: Callable[[LoadRequest], Any]) -> None:

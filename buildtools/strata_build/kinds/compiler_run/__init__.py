@@ -1,0 +1,1 @@
+"""A recorded run of nvcc, or of the linker after it."""

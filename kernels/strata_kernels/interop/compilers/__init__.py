@@ -1,0 +1,1 @@
+"""Stands where nvcc does, for programs that run the compiler themselves."""

@@ -1,0 +1,1 @@
+#define HUNDRED "100"

@@ -1,0 +1,1 @@
+// Nothing is found here until a test puts it here.

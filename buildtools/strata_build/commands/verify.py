@@ -22,6 +22,7 @@ from strata_build.workloads.verifying.findings import CellVerdict, RunFinding
 from strata_build.workloads.verifying.running import Setting, verify
 from strata_kernels.format.signature import Json
 from strata_kernels.runtime import driver
+from strata_kernels.runtime.discovery import canonical_name
 from strata_kernels.runtime.selection import Selection
 from strata_matrix import Arch, Cell, Target
 
@@ -70,7 +71,7 @@ def _verify_wheels(args: argparse.Namespace, workload: Workload, bench: _Bench) 
     for cell, wheel in _choose_wheels(args, bench):
         setting = bench.setting_for(cell.arch, args.budget)
         print(f"Verifying {wheel.path} ({cell}, {setting})", file=sys.stderr, flush=True)
-        verdict = _verify(workload, wheel, setting)
+        verdict = _verify(workload, wheel, setting, bench.project)
         evidence = write_run(wheel, name, verdict.levels)
         about = {"cell": cell.name, "wheel": str(wheel.path), "evidence": str(evidence)}
         yield about | _shown(args, cell.name, setting, verdict)
@@ -122,7 +123,7 @@ def _choose_wheels(args: argparse.Namespace, bench: _Bench) -> list[tuple[Cell, 
     return built_wheels(project, runnable)
 
 
-def _verify(workload: Workload, wheel: WheelFile, setting: Setting) -> CellVerdict:
+def _verify(workload: Workload, wheel: WheelFile, setting: Setting, project: Project | None) -> CellVerdict:
     gpu = setting.device
     try:
         with unpacked(wheel) as manifest:
@@ -134,7 +135,8 @@ def _verify(workload: Workload, wheel: WheelFile, setting: Setting) -> CellVerdi
             for label, reason in reasons.items():
                 if reason:
                     return CellVerdict([RunFinding("failed", f"{label} cannot run on {gpu}: {reason}.")], {}, [])
-            return verify(workload, manifest, setting)
+            is_its_own = project and canonical_name(project.name) == canonical_name(manifest.project)
+            return verify(workload, manifest, setting, project if is_its_own else None)
     except DamagedWheelError as error:
         return CellVerdict([RunFinding("failed", str(error))], {}, [])
 

@@ -11,8 +11,8 @@ from strata_build.workloads.verifying.views import Place, equal, views_of
 from strata_kernels.format.signature import Arguments
 from strata_kernels.interop.triton.plain_kernel import NoReferenceError
 
-_SPREAD_FACTOR = 4  # two runs show a typical gap, and not the largest
-_WIDEST_SPREAD = 2.0**-4  # with more, a wrong sum would pass too
+SPREAD_FACTOR = 4  # two runs show a typical gap, and not the largest
+WIDEST_SPREAD = 2.0**-4  # with more, a wrong sum would pass too
 _NUDGE_FACTOR = 8  # inputs are nudged by this many times the tolerance
 
 
@@ -58,7 +58,7 @@ def _compare(
         memory.restore()
     # Two runs that put their values in other places say nothing of how sums vary.
     sums_vary = tolerance.unordered and not tolerance.permutes
-    spread = {gap.name: min(_SPREAD_FACTOR * gap.fraction, _WIDEST_SPREAD) for gap in own if sums_vary}
+    spread = {gap.name: min(SPREAD_FACTOR * gap.fraction, WIDEST_SPREAD) for gap in own if sums_vary}
 
     def judge(place: Place, output: Output) -> Gap:
         allowed = tolerance._replace(fraction=tolerance.fraction + spread.get(output.view.name, 0.0))

@@ -33,7 +33,9 @@ class Output(NamedTuple):
     before: Any
 
 
-def measure(output: Output, tolerance: Tolerance, response: Response | None = None) -> Gap:
+def measure(
+    output: Output, tolerance: Tolerance, response: Response | None = None, *, reference: str = "plain Triton"
+) -> Gap:
     """A response can only excuse a difference."""
     view, ours, theirs, before = output
     tensors = [ours, theirs, before, *(response or ())]
@@ -56,7 +58,7 @@ def measure(output: Output, tolerance: Tolerance, response: Response | None = No
         if count and not first:
             at = int(wrong.flatten().to(torch.uint8).argmax())
             wheel, plain = (bits.flatten()[at].view(view.dtype).item() for bits in piece[:2])
-            first = f"At {view.index_of(start + at)}, the wheel wrote {wheel} and plain Triton {plain}."
+            first = f"At {view.index_of(start + at)}, the wheel wrote {wheel} and {reference} {plain}."
             if is_float and tolerance.rounds:
                 first += f" The allowance there is {allowances.flatten()[at]:.3g} and one step of the type."
     problem = f"{view.name} differs in {count} of {ours.numel()} elements. {first}" if count else None

@@ -42,3 +42,8 @@ def tolerance_for(variant: Variant, ptx: str, reference: Arithmetic, *, replayed
     approximates = any(each.name == "newer-maths" and each.bound for each in variant.lowerings)
     permutes = reference.reads_atomics
     return Tolerance(fraction, rounds=True, unordered=unordered, permutes=permutes, own_scales=not approximates)
+
+
+def for_other_compiler(step: float, spread: float) -> Tolerance:
+    """For a result of CUDA code. `step` is its type's, and `spread` allows for how it varies from run to run."""
+    return Tolerance(_OTHER_ORDER * min(step, _STEPS["f32"]) + step + spread, rounds=True)

@@ -193,6 +193,9 @@ def docs(session: nox.Session) -> None:
 def examples(session: nox.Session) -> None:
     """Record, build and serve other projects' kernels with no GPU. It takes several minutes."""
     session.install(*BUILD_NEEDS, "-r", "tests/examples/requirements.txt")
+    if not session.posargs or "engines" in " ".join(session.posargs):  # they take a gigabyte
+        session.install("--no-deps", "-r", "tests/examples/engines.txt")
+        session.install("-r", "tests/examples/engines-need.txt")
     script(session, "build_launcher")
     session.run("pytest", "tests/examples", *session.posargs, env=FROM_CHECKOUT)
 

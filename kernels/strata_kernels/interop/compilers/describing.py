@@ -27,7 +27,8 @@ from strata_kernels.interop.toolkit import tool_of
 from strata_matrix import CUDAS
 
 SYSTEM_LIBRARIES = ("m", "dl", "rt", "pthread", "c", "stdc++", "cudadevrt", "cudart_static")
-_SHORTEST_SECRET = 16  # shorter values, such as a size or a type's name, are what programs generate code from
+# A macro's text, or a long word that is no flag. Programs generate code from shorter ones, such as a type's name.
+_MAY_BE_PRIVATE = re.compile(r"-D\w+=.*[^\d].*|[^-].{15,}")
 
 
 class Describer:
@@ -124,8 +125,7 @@ def _refuse_leaks(given: Compile, embedded: dict[str, str], sources: list[str]) 
     added["CXX"] = [word for word in os.environ.get("CXX", "").split() if word.startswith("-") and word in flags]
     kept = "\n".join([*flags, *embedded, *embedded.values()])
     for name, value in os.environ.items():
-        words = [word for word in re.split(r"\s+", value) if len(word) >= _SHORTEST_SECRET and word in kept]
-        if words:
+        if words := [word for word in value.split() if _MAY_BE_PRIVATE.fullmatch(word) and word in kept]:
             added[name] = [*added.get(name, ()), *words]
     if variable := private_variable(added, sources):
         raise NotAValueError(f"it holds text from the variable {variable}, which may be private. Unset that")

@@ -17,21 +17,21 @@ from strata_build.project.types import resolve_type
 from strata_build.project.validation import validate
 from strata_kernels.format.entries import label
 from strata_kernels.format.recording import (
+    COMPILED_SOURCES,
     SIGNATURE,
-    SOURCE_LINES,
+    CompiledSource,
     ExtensionCall,
     InductorNote,
     Launch,
     Line,
     RecordedConfig,
-    SourceLine,
 )
 from strata_kernels.format.signature import Json, Signature, leaves, parse_signature
 
 SCHEMA = Path(__file__).with_name("recording.schema.json")
 NOTE_SCHEMA = SCHEMA.with_name("inductor.schema.json")
 _Line = TypeVar("_Line", bound=Line)
-_Row = TypeVar("_Row", InductorNote, SourceLine)
+_Row = TypeVar("_Row", InductorNote, CompiledSource)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Recording:
     def merged(cls, lines: Iterable[Line]) -> "Recording":
         """Sorted, with each line once and all its archs."""
         whole = cls(tuple(lines))
-        sources = (line for kind in SOURCE_LINES for line in _without_parts(_distinct(whole.of(kind))))
+        sources = (line for kind in COMPILED_SOURCES for line in _without_parts(_distinct(whole.of(kind))))
         return cls((*merge(whole.launches), *_distinct(whole.notes), *sources))
 
     def of(self, kind: type[_Line]) -> tuple[_Line, ...]:
@@ -61,8 +61,8 @@ class Recording:
         return self.of(ExtensionCall)
 
     @property
-    def compiled_sources(self) -> tuple[SourceLine, ...]:
-        return self.of(SourceLine)
+    def compiled_sources(self) -> tuple[CompiledSource, ...]:
+        return self.of(CompiledSource)
 
     @property
     def has_kernels(self) -> bool:
@@ -87,7 +87,7 @@ class Recording:
 def _described(row: Line) -> str:
     if isinstance(row, Launch):
         return label(row.function, row.constants)
-    return row.subject if isinstance(row, SourceLine) else f"a {row.part} of torch.compile's"
+    return row.subject if isinstance(row, CompiledSource) else f"a {row.part} of torch.compile's"
 
 
 def _distinct(rows: Iterable[_Row]) -> tuple[_Row, ...]:
@@ -99,7 +99,7 @@ def _distinct(rows: Iterable[_Row]) -> tuple[_Row, ...]:
     return tuple(map(found.__getitem__, sorted(found)))
 
 
-def _without_parts(rows: tuple[SourceLine, ...]) -> Iterator[SourceLine]:
+def _without_parts(rows: tuple[CompiledSource, ...]) -> Iterator[CompiledSource]:
     covered: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
     for row in rows:
         for part in row.parts:
@@ -120,7 +120,7 @@ def is_recording(path: Path) -> bool:
     """By its first bytes, since a project's other JSON Lines files may be large."""
     if not path.is_file():
         return False
-    marks = "|".join(["function", "archs", *(kind.MARK for kind in SOURCE_LINES)])
+    marks = "|".join(["function", "archs", *(kind.MARK for kind in COMPILED_SOURCES)])
     with path.open("rb") as file:
         return bool(re.match(rf'\W*format": \d+, "({marks})"'.encode(), file.read(100)))
 
@@ -156,7 +156,7 @@ def _parse(line: str, origin: str) -> Line:
         raise InputError(f"{origin}: not a line of JSON ({error}). Delete the line, or record again.") from None
     if isinstance(row, dict) and "inductor" in row:
         parsed: Line = _parse_note(row, origin)
-    elif kind := next((each for each in SOURCE_LINES if isinstance(row, dict) and each.MARK in row), None):
+    elif kind := next((each for each in COMPILED_SOURCES if isinstance(row, dict) and each.MARK in row), None):
         validate(row, SCHEMA.with_name(kind.SCHEMA), origin)
         parsed = kind.from_row(row)
     else:

@@ -14,7 +14,7 @@ from strata_kernels.format.recording import CompilerRun, RecordingWriter
 from strata_kernels.format.signature import NotAValueError
 from strata_kernels.interop.compilers.commands import Command, read_command
 from strata_kernels.interop.compilers.describing import Describer
-from strata_kernels.interop.compilers.outputs import Note, Notes, write_output
+from strata_kernels.interop.compilers.outputs import Notes, ObjectNote, write_output
 from strata_kernels.interop.compilers.steps import Compile, digest_of_file
 from strata_kernels.interop.toolkit import Toolkit, become, plain_environment, tool_of
 from strata_matrix import Cell, find_cell
@@ -142,7 +142,7 @@ class _Recorder:
         if os.path.isfile(command.output) and (line or command.product == "object"):
             recorded = asdict(line.compiles[0]) if line else None
             source = digest_of_file(command.inputs[0])
-            note = Note(
+            note = ObjectNote(
                 digest_of_file(command.output), self._script, self._words, command.folder, source, False, recorded
             )
             self._notes.keep(command.output, note)

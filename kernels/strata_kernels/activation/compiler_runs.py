@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from strata_kernels import __version__
 from strata_kernels.errors import MissError, UnsupportedError
-from strata_kernels.format.compiler_runs import DUMPS, Details, Reads, Step, digest, path_of
+from strata_kernels.format.compiler_runs import DUMPS, CompilerStep, Details, Reads, digest, path_of
 from strata_kernels.format.entries import Library
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.format.sources import SourceReader
@@ -108,13 +108,13 @@ class HeldRuns:
             hidden = (os.path.join(folder, name) for name in reads.names if self._reader.has(folder, name))
             yield from (f"the compiler may read {path}, since a variable such as CPATH names it" for path in hidden)
 
-    def _unknown(self, steps: Sequence[Step]) -> MissError:
+    def _unknown(self, steps: Sequence[CompilerStep]) -> MissError:
         """It compares the first step that is not held with the nearest that is."""
         held = [(manifest, step) for manifest, _, details in self._all() for step in details.steps]
         known = {step.key for _, step in held}
         wanted = next((step for step in steps if step.key not in known), steps[-1])
 
-        def distance(pair: tuple[Manifest, Step]) -> tuple[bool, bool, int]:
+        def distance(pair: tuple[Manifest, CompilerStep]) -> tuple[bool, bool, int]:
             other = pair[1]
             return other.inputs != wanted.inputs, other.name != wanted.name, len({*other.flags} ^ {*wanted.flags})
 
@@ -122,14 +122,16 @@ class HeldRuns:
         alike = [pair for pair in held if pair[1][:2] == wanted[:2]]
         manifest, nearest = min(alike, key=distance, default=(next(iter(self._manifests), None), None))
         if not manifest:
-            return MissError(f"No active wheel suits this machine's driver, so none has {subject}.")
+            return MissError(
+                f"No active wheel suits this machine, so none has {subject}.", command="strata-kernels doctor"
+            )
         if not nearest or all(distance((manifest, nearest))):
             return MissError(f"{subject} is not in {_wheel(manifest)}.", command=_record(manifest))
         differences = " and ".join(_step_differences(wanted, nearest))
         return MissError(f"{subject} is not in {_wheel(manifest)}: {differences}.", command=_record(manifest))
 
 
-def _step_differences(wanted: Step, held: Step) -> Iterator[str]:
+def _step_differences(wanted: CompilerStep, held: CompilerStep) -> Iterator[str]:
     if wanted.inputs != held.inputs:
         yield "its source differs" if wanted.inputs[0].startswith(".") else "its inputs differ"
     added = [flag for flag in wanted.flags if flag not in held.flags][:_MOST_SHOWN]

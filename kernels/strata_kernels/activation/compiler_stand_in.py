@@ -15,7 +15,7 @@ from strata_kernels.format.compiler_runs import digest
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.format.signature import NotAValueError
 from strata_kernels.interop.compilers.commands import Command, read_command
-from strata_kernels.interop.compilers.outputs import Note, Notes, write_output
+from strata_kernels.interop.compilers.outputs import Notes, ObjectNote, write_output
 from strata_kernels.interop.compilers.steps import digest_of_file
 from strata_kernels.interop.toolkit import Toolkit, become, plain_environment, tool_of
 from strata_matrix import Version
@@ -85,7 +85,9 @@ class _StandIn:
     def _note(self, command: Command, sha256: str, *, is_served: bool) -> None:
         if command.product == "object":
             source = digest_of_file(command.inputs[0])
-            self._notes.keep(command.output, Note(sha256, self._script, self._words, command.folder, source, is_served))
+            self._notes.keep(
+                command.output, ObjectNote(sha256, self._script, self._words, command.folder, source, is_served)
+            )
 
     def _miss(self, error: StrataError, command: Command | None) -> int:
         policy = self._policy
@@ -128,7 +130,7 @@ class _StandIn:
             own = os.path.join(scratch, f"{index}.o")
             yield own if note and note.is_served and self._compile_again(note, own) else word
 
-    def _compile_again(self, note: Note, output: str) -> bool:
+    def _compile_again(self, note: ObjectNote, output: str) -> bool:
         """False if this machine lacks the compiler or the source."""
         import subprocess
 

@@ -30,7 +30,7 @@ def key_of(*parts: object) -> str:
     return digest(json.dumps(parts).encode())[:KEY_LENGTH]
 
 
-class Step(NamedTuple):
+class CompilerStep(NamedTuple):
     """A compile or a link, as far as its command and its own input tell."""
 
     tool: str
@@ -47,7 +47,7 @@ class Step(NamedTuple):
 class Details(NamedTuple):
     """A row's first attached file. Each later one has the `Reads` of one of its compiles."""
 
-    steps: list[Step]  # its compiles, and then any link
+    steps: list[CompilerStep]  # its compiles, and then any link
     said: str  # ptxas's warnings, and its report if a flag asks for that
     answers: dict[str, str]  # to `PROBES`, by the tool and its flag
     dumps: dict[str, str]  # by the short flag
@@ -55,7 +55,7 @@ class Details(NamedTuple):
     @classmethod
     def parse(cls, data: bytes) -> "Details":
         steps, *rest = json.loads(data)
-        return cls([Step(*step) for step in steps], *rest)
+        return cls([CompilerStep(*step) for step in steps], *rest)
 
 
 class Reads(NamedTuple):

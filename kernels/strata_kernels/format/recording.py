@@ -123,14 +123,14 @@ class InductorNote(_Line):
 
 
 @dataclass(frozen=True)
-class SourceLine(_Line):
-    """What nvcc or the host's compiler builds. `SOURCE_LINES` lists the kinds."""
+class CompiledSource(_Line):
+    """What nvcc or the host's compiler builds. `COMPILED_SOURCES` lists the kinds."""
 
     MARK: ClassVar[str]  # the key that tells it in a file
     SCHEMA: ClassVar[str]
 
     @classmethod
-    def from_row(cls, row: Json) -> "SourceLine":
+    def from_row(cls, row: Json) -> "CompiledSource":
         raise NotImplementedError
 
     @property
@@ -151,7 +151,7 @@ class SourceLine(_Line):
 
 
 @dataclass(frozen=True)
-class ExtensionCall(SourceLine):
+class ExtensionCall(CompiledSource):
     """A call of torch's or TVM-FFI's `load` or `load_inline`. Its files and flags name each folder by a link."""
 
     MARK = "extension"
@@ -222,7 +222,7 @@ class RecordedLink:
 
 
 @dataclass(frozen=True)
-class CompilerRun(SourceLine):
+class CompilerRun(CompiledSource):
     """A run of nvcc, or a link with the compiles that made its objects."""
 
     MARK = "compiles"
@@ -257,8 +257,8 @@ class CompilerRun(SourceLine):
         return json.dumps(row | ({"link": asdict(self.link)} if self.link else {}))
 
 
-SOURCE_LINES: tuple[type[SourceLine], ...] = (ExtensionCall, CompilerRun)
-Line = Launch | InductorNote | SourceLine
+COMPILED_SOURCES: tuple[type[CompiledSource], ...] = (ExtensionCall, CompilerRun)
+Line = Launch | InductorNote | CompiledSource
 
 
 class RecordingWriter:

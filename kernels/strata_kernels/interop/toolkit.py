@@ -171,7 +171,10 @@ def set_environment(values: Mapping[str, str | None]) -> dict[str, str | None]:
     """Gives what undoes it."""
     before = {name: os.environ.get(name) for name in values}
     for name, value in values.items():
-        os.environ.pop(name, None) if value is None else os.environ.__setitem__(name, value)
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
     return before
 
 

@@ -14,7 +14,7 @@ from strata_build.compilers.outcomes import Outcome
 from strata_build.compilers.shipping import Demands, UnfitError, is_relocatable, shipped, undefined
 from strata_build.compilers.tools import Tools
 from strata_build.errors import InputError
-from strata_build.kinds.compiler_run.compiling import Compiled, compile_recorded, packaged_path
+from strata_build.kinds.compiler_run.compiling import RepeatedCompile, compile_recorded, packaged_path
 from strata_build.kinds.cuda_library import left_out_of
 from strata_build.kinds.protocol import BuildInputs, HostJob, Plan
 from strata_build.project import Project
@@ -22,7 +22,7 @@ from strata_build.store import Entry, all_at_once, digest, key_of
 from strata_build.toolchains import CudaToolchain, cuda_toolchain
 from strata_kernels.audit.text import counted
 from strata_kernels.binary.reader import read_stream
-from strata_kernels.format.compiler_runs import DUMPS, PROBES, PRODUCTS, Details, Step
+from strata_kernels.format.compiler_runs import DUMPS, PROBES, PRODUCTS, CompilerStep, Details
 from strata_kernels.format.entries import Library
 from strata_kernels.format.manifest import RUNS
 from strata_kernels.format.recording import CompilerRun, RecordedLink
@@ -45,9 +45,9 @@ _NO_LINK = {
 }
 
 
-class Built(NamedTuple):
-    compiles: list[Compiled]
-    step: Step  # the last, which gives the output
+class RepeatedRun(NamedTuple):
+    compiles: list[RepeatedCompile]
+    step: CompilerStep  # the last, which gives the output
     output: Entry
     linking: Linking
 
@@ -58,7 +58,7 @@ def plan(inputs: BuildInputs, arch: Arch) -> Plan:
     return Plan(counted(len(jobs), "compiler run") if jobs else "", host_jobs=jobs)
 
 
-def build_run(run: CompilerRun, folder: Path, cell: Cell, tools: Tools) -> Built:
+def build_run(run: CompilerRun, folder: Path, cell: Cell, tools: Tools) -> RepeatedRun:
     """Raises CompileError, or InputError if the run's files are not here."""
     toolchain = cuda_toolchain(cell)
     compiles = all_at_once(
@@ -67,13 +67,15 @@ def build_run(run: CompilerRun, folder: Path, cell: Cell, tools: Tools) -> Built
     flags = [flag for each in run.compiles for flag in each.flags]
     linking = Linking(cell, toolchain, _target(flags, cell.arch), False, (), (), shares_runtime=True, is_as_given=True)
     if not run.link:
-        return Built(compiles, compiles[0].step, Entry(_NO_LINK, compiles[0].entry.data), linking)
+        return RepeatedRun(compiles, compiles[0].step, Entry(_NO_LINK, compiles[0].entry.data), linking)
     linking = _with_libraries(linking, run.link, is_relocatable(flags))
     linked = link([each.entry for each in compiles], linking, tools)
     if missing := list(filter(_OF_A_RUNTIME.match, linked.facts["unresolved"])):
         raise UnfitError(f"{undefined(missing, linking, tools)} So the library would not load.")
     inputs = [digest(each.entry.data) if each.step.product == "object" else each.step.key for each in compiles]
-    return Built(compiles, Step(run.link.tool, "library", run.link.flags, inputs, run.name), linked, linking)
+    return RepeatedRun(
+        compiles, CompilerStep(run.link.tool, "library", run.link.flags, inputs, run.name), linked, linking
+    )
 
 
 def _target(flags: Sequence[str], arch: Arch) -> str:
@@ -109,7 +111,7 @@ def _outcome(run: CompilerRun, project: Project, tools: Tools, cell: Cell, platf
     try:
         built = build_run(run, project.folder, cell, tools)
         objects = [each for each in built.compiles if run.link and each.step.product == "object"]
-        parts = [Built([each], each.step, Entry(_NO_LINK, each.entry.data), built.linking) for each in objects]
+        parts = [RepeatedRun([each], each.step, Entry(_NO_LINK, each.entry.data), built.linking) for each in objects]
         whole = _shipped(built, tools)
         outcomes = [*(_shipped(part, tools) for part in parts), whole]
     except InputError as error:
@@ -134,12 +136,12 @@ def _absent(run: CompilerRun) -> Library:
     return _row(compile_step(first.tool, first.product, first.flags, first.source, source))
 
 
-def _row(step: Step) -> Library:
+def _row(step: CompilerStep) -> Library:
     name = re.sub(r"[^\w.+-]", "_", step.name, flags=re.ASCII)
     return Library(COMPILER_RUN.name, f"{step.key}-{name}", f"the {step.product} from {name}", {})
 
 
-def _shipped(built: Built, tools: Tools) -> Outcome:
+def _shipped(built: RepeatedRun, tools: Tools) -> Outcome:
     cell = built.linking.cell
     toolchain = built.linking.toolchain
     data = built.output.data
@@ -170,7 +172,7 @@ def _shipped(built: Built, tools: Tools) -> Outcome:
     return Outcome((first, *blocks), outcome.files | files, outcome.warnings)
 
 
-def _said(compiled: Compiled) -> str:
+def _said(compiled: RepeatedCompile) -> str:
     """Some programs read ptxas's report, to see whether a kernel spills."""
     lines = compiled.entry.facts["report"].splitlines(keepends=True)
     is_asked = any(map(_ASKS_FOR_REPORT.search, compiled.step.flags))

@@ -16,7 +16,7 @@ from strata_build.project.declarations import UNSAFE_IN_SOURCE
 from strata_build.project.fields import in_package
 from strata_build.store import Entry
 from strata_build.toolchains import CudaToolchain
-from strata_kernels.format.compiler_runs import Reads, Step, path_of
+from strata_kernels.format.compiler_runs import CompilerStep, Reads, path_of
 from strata_kernels.format.recording import Folder, RecordedCompile
 from strata_kernels.format.sources import SourceReader, names_in
 from strata_kernels.interop.compilers.steps import CUDA_LINK, compile_step, public_text
@@ -27,13 +27,15 @@ _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+\w|__has_include
 _BESIDE_SOURCE = re.compile(r"^folder0/\.(folder\d+)/")
 
 
-class Compiled(NamedTuple):
-    step: Step
+class RepeatedCompile(NamedTuple):
+    step: CompilerStep
     entry: Entry
     reads: Reads
 
 
-def compile_recorded(recorded: RecordedCompile, project: Path, toolchain: CudaToolchain, tools: Tools) -> Compiled:
+def compile_recorded(
+    recorded: RecordedCompile, project: Path, toolchain: CudaToolchain, tools: Tools
+) -> RepeatedCompile:
     """Raises UnfitError if the compiler refuses it, and InputError if its files are not here."""
     with tempfile.TemporaryDirectory(prefix="strata-") as name:
         embedded = Path(name).resolve()
@@ -56,7 +58,7 @@ def compile_recorded(recorded: RecordedCompile, project: Path, toolchain: CudaTo
         folders = list(workspace.folders.values())
         text = public_text(tools.reader.read(os.path.realpath(source)).data)
         step = compile_step(recorded.tool, recorded.product, recorded.flags, recorded.source, text)
-        return Compiled(step, entry, _reads(recorded, entry, folders, tools.reader))
+        return RepeatedCompile(step, entry, _reads(recorded, entry, folders, tools.reader))
 
 
 def packaged_path(place: dict[str, str]) -> Path:

@@ -27,7 +27,7 @@ def write_output(command: Command, data: bytes, read: Iterable[str]) -> None:
         file.write(data)
 
 
-class Note(NamedTuple):
+class ObjectNote(NamedTuple):
     """How an object was made."""
 
     sha256: str
@@ -45,16 +45,16 @@ class Notes:
     def __init__(self, folder: str | None = None) -> None:
         self._folder = folder
 
-    def keep(self, path: str, note: Note) -> None:
+    def keep(self, path: str, note: ObjectNote) -> None:
         with contextlib.suppress(OSError), open(self._place(path, note.sha256), "w", encoding="utf-8") as file:
             json.dump(note, file)
 
-    def about(self, path: str) -> Note | None:
+    def about(self, path: str) -> ObjectNote | None:
         try:
             with open(path, "rb") as file:
                 sha256 = digest(file.read())
             with open(self._place(path, sha256), "rb") as file:
-                note = Note(*json.load(file))
+                note = ObjectNote(*json.load(file))
         except (OSError, ValueError, TypeError):
             return None
         return note if note.sha256 == sha256 else None

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from strata_kernels.format.compiler_runs import Step, digest
+from strata_kernels.format.compiler_runs import CompilerStep, digest
 from strata_kernels.format.signature import NotAValueError
 from strata_kernels.interop.compilers.commands import TAKES_FILE, TAKES_FOLDER, Command, Option
 from strata_kernels.interop.extensions.private import without_comments_on_paths, without_line_paths
@@ -23,8 +23,8 @@ def public_text(data: bytes) -> bytes:
     return os.fsencode(without_comments_on_paths(without_line_paths(os.fsdecode(data))))
 
 
-def compile_step(tool: str, product: str, flags: Sequence[str], name: str, text: bytes) -> Step:
-    return Step(tool, product, list(flags), [os.path.splitext(name)[1], digest(text)], name)
+def compile_step(tool: str, product: str, flags: Sequence[str], name: str, text: bytes) -> CompilerStep:
+    return CompilerStep(tool, product, list(flags), [os.path.splitext(name)[1], digest(text)], name)
 
 
 class Compile:
@@ -100,10 +100,10 @@ def link_flags(command: Command) -> list[str]:
     return [word for option in options for word in _spelled(*option)]
 
 
-def link_step(command: Command, compiles: Sequence[Compile]) -> Step:
+def link_step(command: Command, compiles: Sequence[Compile]) -> CompilerStep:
     keys = {each.source: each.step.key for each in compiles}
     inputs = [keys.get(path) or digest_of_file(path) for path in command.inputs]
-    return Step(command.tool, command.product, link_flags(command), inputs, os.path.basename(command.inputs[0]))
+    return CompilerStep(command.tool, command.product, link_flags(command), inputs, os.path.basename(command.inputs[0]))
 
 
 def digest_of_file(path: str) -> str:

@@ -46,6 +46,14 @@ def test_a_library_that_its_sources_no_longer_give_differs(project, with_compile
     assert "the wheel wrote 750 and this machine's own compile 751" in verdict.findings[0].detail
 
 
+def test_a_workload_is_not_run_for_libraries_whose_sources_are_not_given(project, with_compilers):
+    project.write('[cuda.sums]\nsources = ["sums.cu"]', sums_cu='extern "C" int answer() { return 1; }')
+    workload = Workload([sys.executable, "-c", "open('ran', 'w')"], project.folder)
+    verdict = verify(workload, project.built("sm75"), TURING)
+    assert (verdict.findings[0].result, verdict.findings[0].detail) == ("skipped", "sums: the sources need --project")
+    assert not (project.folder / "ran").exists()
+
+
 def test_with_no_compiler_nothing_gains_evidence(built, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("CUDA_HOME", "/nowhere")

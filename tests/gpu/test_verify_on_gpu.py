@@ -175,7 +175,8 @@ kernel("copy_tiles")[(4,)](strata_kernels.Descriptor(source), strata_kernels.Des
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(CHECKED.with_name("sample")), *sys.path]))
     status, findings = verify(wheel, BY_NAME + program)
     assert status == 0, findings
-    assert [finding["result"] for finding in findings] == ["identical"] * 4, findings
+    assert [finding["result"] for finding in findings] == ["identical"] * 4 + ["skipped"], findings
+    assert findings[-1]["detail"] == "fill: the sources need --project"
 
 
 def test_wrong_machine_code_fails_natively(needs_sm90, sample_wheel, tmp_path, monkeypatch):
@@ -190,7 +191,7 @@ def test_wrong_machine_code_fails_natively(needs_sm90, sample_wheel, tmp_path, m
 
     needs_sm90()
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(CHECKED.with_name("sample")), *sys.path]))
-    status, (finding,) = verify(tampered(sample_wheel("sm90-cu13"), tmp_path, negated), BY_NAME)
+    status, (finding, _library) = verify(tampered(sample_wheel("sm90-cu13"), tmp_path, negated), BY_NAME)
     assert status == 1
     assert (
         "out differs in 1000 of 1000 elements. At [0], the wheel wrote -2.0 and plain Triton 2.0" in finding["detail"]

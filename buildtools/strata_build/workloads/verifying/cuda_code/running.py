@@ -14,6 +14,7 @@ from strata_build.workloads.verifying.cuda_code import watcher
 from strata_build.workloads.verifying.cuda_code.own_builds import recipes_of
 from strata_build.workloads.verifying.findings import RunFinding
 from strata_kernels.format.manifest import Manifest
+from strata_kernels.format.signature import Json
 from strata_kernels.interop.toolkit import Toolkit
 from strata_kernels.runtime.driver import Device
 from strata_kernels.runtime.kinds import kind_named
@@ -27,12 +28,23 @@ _NO_RESULT = (
 
 def verify_cuda_code(workload: Workload, manifest: Manifest, gpu: Device, project: Project | None) -> list[RunFinding]:
     arch = manifest.cell.arch
-    is_replayed = arch.number != gpu.number
     if reason := _why_not(manifest, gpu):
         return [RunFinding("skipped", f"its CUDA code is not compared, since {reason}")]
     recipes = recipes_of(project, arch) if project else {}
     rows = [row for row in manifest.libraries() if not row.left_out]
-    is_declared = {row.name: kind_named(row.kind).is_library or row.loader == "import" for row in rows}
+    declared = {row.name for row in rows if kind_named(row.kind).is_library or row.loader == "import"}
+    unjudged = declared - {recipe["name"] for recipe in recipes.values()}
+    can_judge = any(row.name not in unjudged for row in rows)
+    compared = _compare(workload, manifest, gpu, recipes) if can_judge else []
+    findings = [replace(each, reference=arch.name) for each in compared if each.kernel not in unjudged]
+    if unjudged:
+        findings.append(RunFinding("skipped", f"{', '.join(sorted(unjudged))}: the sources need --project"))
+    return findings or [RunFinding("skipped", _NO_RESULT)]
+
+
+def _compare(workload: Workload, manifest: Manifest, gpu: Device, recipes: dict[str, Json]) -> list[RunFinding]:
+    arch = manifest.cell.arch
+    is_replayed = arch.number != gpu.number
     with tempfile.TemporaryDirectory(prefix="strata-") as name:
         results = Path(name)
         for role in watcher.ROLES:
@@ -48,13 +60,7 @@ def verify_cuda_code(workload: Workload, manifest: Manifest, gpu: Device, projec
             if status := run_workload(workload, work, watcher.__name__, arguments, env):
                 whose = "the wheel's CUDA code" if role == watcher.WHEEL else "this machine's own compiles"
                 return [RunFinding("failed", f"With {whose}, the workload ended with status {status}.")]
-        findings = [each for log in sorted(results.glob("*.jsonl")) for each in _by_library(log)]
-    built = {recipe["name"] for recipe in recipes.values()}
-    unjudged = {name for name, declared in is_declared.items() if declared and name not in built}
-    findings = [replace(each, reference=arch.name) for each in findings if each.kernel not in unjudged]
-    if unjudged:
-        findings.append(RunFinding("skipped", f"{', '.join(sorted(unjudged))}: the sources need --project"))
-    return findings or [RunFinding("skipped", _NO_RESULT)]
+        return [each for log in sorted(results.glob("*.jsonl")) for each in _by_library(log)]
 
 
 def _why_not(manifest: Manifest, gpu: Device) -> str | None:

@@ -118,7 +118,14 @@ def test_a_long_launch_shows_progress_and_can_be_interrupted(project):
     program = CHURN + "kernels.churn[(1,)](out, 2**31 - 1)"
     command = [sys.executable, "-m", "strata_build", "simulate", "--", sys.executable, "-c", program]
     folder = project.write(kernels_py=ENDLESS).folder
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True, process_group=0) as process:
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
+    ) as process:
         progress = next(line for line in process.stderr if line.startswith("Simulating"))
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(60) != 0

@@ -26,7 +26,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "op(name, evidence=True): runs this op; as evidence, against its reference")
+    config.addinivalue_line(
+        "markers",
+        "op(name, evidence=True, through=None): runs this op, and the op `through`; as evidence, against its reference",
+    )
     config.addinivalue_line("markers", "gpu(reason): can be neither simulated nor interpreted")
     config.addinivalue_line("markers", "launcher: needs the real launcher, which the interpreter does not use")
     machine = config.stash[MACHINE] = machines.best_for(config.getoption("--cell"))
@@ -72,6 +75,8 @@ def dtype(request):
 def _poisoning(allocate):
     def poisoned(*args, **kwargs):
         tensor = allocate(*args, **kwargs)
+        if tensor.dtype == torch.bool:
+            return tensor.fill_(True)
         return tensor.fill_(torch.nan if tensor.is_floating_point() else torch.iinfo(tensor.dtype).max)
 
     return poisoned

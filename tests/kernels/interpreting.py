@@ -10,6 +10,7 @@ import re
 import warnings
 from unittest import mock
 
+import numpy as np
 import torch
 from planning import PlanningCache
 
@@ -48,6 +49,10 @@ class InterpretedCache(PlanningCache):
 
 
 def _for_triton(value, spec):
+    if isinstance(value, tuple):
+        return tuple(map(_for_triton, value, spec))
+    if spec == "fp32":  # the interpreter would keep Python's float, which cannot be divided by zero
+        return tl.tensor(TensorHandle(np.array([value], np.float32), tl.float32), tl.float32)
     if not isinstance(value, Descriptor):
         return value
     block = [int(size) for size in re.findall(r"\d+", spec.partition("[")[2])]

@@ -41,6 +41,8 @@ class Machine(NamedTuple):
         if op in ("dequantize", "quant_linear", "quant_matvec"):
             return "needs a GPU: CUDA code cannot be interpreted"
         variants = self.manifest.variants((op or "").removeprefix("packed_").removeprefix("paged_"))
+        if helper := marker("op") and marker("op").kwargs.get("through"):
+            variants = [*variants, *self.manifest.variants(helper)]
         if dtype == torch.bfloat16 and (op == "conv2d" or any(v.config.get("DOT") == "native" for v in variants)):
             return "needs a GPU: Triton's interpreter gets a bf16 product wrong"
         return None

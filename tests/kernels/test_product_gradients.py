@@ -39,7 +39,7 @@ def quantized(op, device):
 @pytest.mark.parametrize(
     "op",
     [
-        pytest.param(op, marks=pytest.mark.op(op))
+        pytest.param(op, marks=pytest.mark.op(op, through="linear"))
         for op in ("int8_linear", "nvfp4_linear", "quant_linear", "quant_matvec")
     ],
 )

@@ -22,6 +22,9 @@ def exact_values(case, inputs):
     exponent, mantissa = FORMATS[result]
     largest = 2 ** (exponent - 1)
     limits = {"precision": mantissa + 1, "emax": largest, "emin": 3 - largest - mantissa, "subnormalize": True}
+    if flushes and result != "f64":
+        # As on an H200, a result is tiny if it is so with all of its digits: IEEE 754's "tininess after rounding".
+        limits |= {"emin": -4 * largest, "subnormalize": False}
     context = gmpy2.context(round=_MODES[mode], **limits)
     operation = {"rcp": lambda x: context.div(1, x), "cvt": lambda x: context.mul(x, 1)}.get(name)
 

@@ -201,6 +201,8 @@ def test_code_for_another_arch_fails_the_build(moved, monkeypatch):
     [
         ("-DTOKEN=hf_0123456789abcdefgh", {"MY_TOKEN": "hf_0123456789abcdefgh"}, "the variable MY_TOKEN"),
         ("-DWHO=alice", {"MY_FLAGS": "-O3 -DWHO=alice"}, "the variable MY_FLAGS"),
+        ("-DCARD=4111111111111111", {"MY_FLAGS": "-DCARD=4111111111111111"}, "the variable MY_FLAGS"),
+        ("-DBUILT_FOR_ACME_CORP", {"MY_FLAGS": "-DBUILT_FOR_ACME_CORP"}, "the variable MY_FLAGS"),
         ("-O3", {"NVCC_APPEND_FLAGS": "-DWHO=alice"}, "the variable NVCC_APPEND_FLAGS"),
         ("-DDATA=/home/alice/data", {}, "names a path"),
     ],

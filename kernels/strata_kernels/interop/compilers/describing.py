@@ -27,8 +27,8 @@ from strata_kernels.interop.toolkit import tool_of
 from strata_matrix import CUDAS
 
 SYSTEM_LIBRARIES = ("m", "dl", "rt", "pthread", "c", "stdc++", "cudadevrt", "cudart_static")
-# A macro's text, or a long word that is no flag. Programs generate code from shorter ones, such as a type's name.
-_MAY_BE_PRIVATE = re.compile(r"-D\w+=.*[^\d].*|[^-].{15,}")
+# A macro's text, or a long word. Programs generate code from shorter ones, such as a type's name.
+_MAY_BE_PRIVATE = re.compile(r"-D\w+=.*[^\d].*|.{16,}")
 
 
 class Describer:

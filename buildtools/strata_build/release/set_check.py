@@ -207,10 +207,8 @@ def _cell_problems(
         first, expected = images.setdefault(cell, (wheel, hashes))
         if hashes != expected:
             yield f"{first} and {wheel} hold different cubins. Build both from one commit."
-        for library in (library for library in manifest.libraries() if library.file and wheel.platform):
-            if library.file.endswith(".so") and (host := read_binary(folder / library.file).host) != str(
-                wheel.platform
-            ):
+        for library in (each for each in manifest.libraries() if each.file.endswith(".so") and wheel.platform):
+            if (host := read_binary(folder / library.file).host) != str(wheel.platform):
                 yield f"{wheel} holds {library.label} for {host}. Build it again, and don't rename it."
         for variant in manifest.variants():
             specialization = variant.signature, variant.constants, variant.config, variant.environment

@@ -5,7 +5,6 @@ share a store need no lock, because both would write the same bytes.
 """
 
 import contextlib
-import hashlib
 import json
 import os
 import threading
@@ -17,6 +16,7 @@ from typing import Any, TypeVar
 
 from strata_build.store.files import write_atomically
 from strata_build.store.own_code import code_hash
+from strata_kernels.format.digests import digest
 from strata_kernels.format.signature import Json
 
 
@@ -24,10 +24,6 @@ from strata_kernels.format.signature import Json
 class Entry:
     facts: Json
     data: bytes = b""
-
-
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def key_of(*inputs: Any) -> str:

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from strata_kernels.errors import ExplainedError
 from strata_kernels.format.compiler_runs import PROBES, path_of
+from strata_kernels.format.digests import digest_of_file
 from strata_kernels.format.recording import CompilerRun, RecordingWriter
 from strata_kernels.format.signature import NotAValueError
 from strata_kernels.interop.compilers.commands import Command, read_command
 from strata_kernels.interop.compilers.describing import Describer
 from strata_kernels.interop.compilers.outputs import Notes, ObjectNote, write_output
-from strata_kernels.interop.compilers.steps import Compile, digest_of_file
+from strata_kernels.interop.compilers.steps import Compile
 from strata_kernels.interop.toolkit import Toolkit, become, plain_environment, tool_of
 from strata_matrix import Cell, find_cell
 

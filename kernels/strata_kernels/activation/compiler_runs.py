@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 
 from strata_kernels import __version__
 from strata_kernels.errors import MissError, UnsupportedError
-from strata_kernels.format.compiler_runs import DUMPS, CompilerStep, Details, Reads, digest, path_of
+from strata_kernels.format.compiler_runs import DUMPS, CompilerStep, Details, Reads, path_of
+from strata_kernels.format.digests import digest, digest_of_file
 from strata_kernels.format.entries import Library
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.format.sources import SourceReader
 from strata_kernels.interop.compilers.commands import Command
-from strata_kernels.interop.compilers.steps import Compile, digest_of_file, link_step, public_text
+from strata_kernels.interop.compilers.steps import Compile, link_step, public_text
 from strata_kernels.interop.extensions.hidden_headers import folders_from_environment
 from strata_kernels.runtime.kinds import COMPILER_RUN
 from strata_matrix import Version
@@ -51,7 +52,7 @@ class HeldRuns:
 
     def answers(self) -> dict[str, str] | None:
         """What the compilers that built the wheels say."""
-        return next((details.answers for _, _, details in self._all()), None)
+        return next((details.answers for _, details in self._all()), None)
 
     def dump(self, flag: str, path: str) -> str | None:
         """What cuobjdump says of a cubin from the wheels."""
@@ -60,13 +61,18 @@ class HeldRuns:
         found = ((manifest, row) for manifest in self._manifests for row in _rows(manifest) if row.sha256 == sha256)
         return next((_details(manifest, row).dumps.get(short) for manifest, row in found), None)
 
-    def projects_with(self, name: str) -> set[str]:
-        """Those that hold a compile of a source with this name."""
-        return {each.project for each, _, details in self._all() if any(step.name == name for step in details.steps)}
+    def needed(self) -> set[str]:
+        """The sonames that the wheels' libraries link."""
+        return {soname for manifest in self._manifests for row in _rows(manifest) for soname in row.needed}
 
-    def _all(self) -> Iterator[tuple[Manifest, Library, Details]]:
+    def projects_with(self, names: set[str]) -> set[str]:
+        """Those that hold a compile of a source with one of these names."""
+        held = self._all() if names else ()
+        return {each.project for each, details in held if any(step.name in names for step in details.steps)}
+
+    def _all(self) -> Iterator[tuple[Manifest, Details]]:
         for manifest in self._manifests:
-            yield from ((manifest, row, _details(manifest, row)) for row in _rows(manifest) if not row.left_out)
+            yield from ((manifest, _details(manifest, row)) for row in _rows(manifest) if not row.left_out)
 
     def _proved(self, manifest: Manifest, row: Library, compiles: Sequence[Compile]) -> Served:
         if row.left_out:
@@ -110,7 +116,7 @@ class HeldRuns:
 
     def _unknown(self, steps: Sequence[CompilerStep]) -> MissError:
         """It compares the first step that is not held with the nearest that is."""
-        held = [(manifest, step) for manifest, _, details in self._all() for step in details.steps]
+        held = [(manifest, step) for manifest, details in self._all() for step in details.steps]
         known = {step.key for _, step in held}
         wanted = next((step for step in steps if step.key not in known), steps[-1])
 

@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from strata_kernels.activation.compiler_log import LEFT_OUT, MISSED, SERVED, tell
 from strata_kernels.activation.compiler_runs import HeldRuns
 from strata_kernels.errors import CacheError, MissError, StrataError, UnsupportedError
-from strata_kernels.format.compiler_runs import digest
+from strata_kernels.format.digests import digest, digest_of_file
 from strata_kernels.format.manifest import Manifest
 from strata_kernels.format.signature import NotAValueError
 from strata_kernels.interop.compilers.commands import Command, read_command
 from strata_kernels.interop.compilers.outputs import Notes, ObjectNote, write_output
-from strata_kernels.interop.compilers.steps import digest_of_file
 from strata_kernels.interop.toolkit import Toolkit, become, plain_environment, tool_of
 from strata_matrix import Version
 from strata_matrix.tuples import NamedTuple
@@ -92,7 +91,8 @@ class _StandIn:
     def _miss(self, error: StrataError, command: Command | None) -> int:
         policy = self._policy
         notes = [note for word in self._words if word.endswith(".o") and (note := self._notes.about(word))]
-        owners = {name for word in self._words if "." in word and word[0] != "-" for name in self._owners(word)}
+        files = (word for word in self._words if "." in word and word[0] != "-" and os.path.isfile(word))
+        owners = self._held.projects_with(set(map(os.path.basename, files)))
         # The host's compiler has other users, such as Inductor.
         is_ours = self._tool == "nvcc" or bool(owners) or any(tool_of(note.script) == "nvcc" for note in notes)
         if is_ours:
@@ -108,9 +108,6 @@ class _StandIn:
         if not command or not (is_ours or policy.recording):
             become([*self._real, *self._words])
         return self._compile(command)
-
-    def _owners(self, word: str) -> set[str]:
-        return self._held.projects_with(os.path.basename(word)) if os.path.isfile(word) else set()
 
     def _compile(self, command: Command) -> int:
         import subprocess

@@ -20,7 +20,6 @@ from strata_kernels.interop.patches import Patches
 from strata_kernels.interop.toolkit import Toolkit, set_environment, torchs_cuda_major
 from strata_kernels.runtime.cache import Cache, loaded_cudart_major
 from strata_kernels.runtime.driver import driver_version
-from strata_kernels.runtime.kinds import COMPILER_RUN
 from strata_kernels.runtime.libraries import open_needed
 from strata_kernels.runtime.local_cache import user_cache
 from strata_matrix import Version
@@ -52,9 +51,10 @@ class CompilerServer:
         folders = [manifest.folder for manifest in cells]
         policy = compiler_stand_in.Policy(folders, str(driver or ""), active.may_compile, strict, active.recording)
         toolkit = Toolkit.of_machine(compiler_stand_in.__name__, policy)
-        toolkit = toolkit._replace(answers=HeldRuns(cells, driver).answers())
+        held = HeldRuns(cells, driver)
+        toolkit = toolkit._replace(answers=held.answers())
         self._set(toolkit.variables(self._write(toolkit)))
-        _open_cuda_libraries(cells)
+        _open_cuda_libraries(held.needed())
 
     def _set(self, variables: dict[str, str]) -> None:
         before = set_environment(variables)
@@ -114,9 +114,8 @@ def _cells_of(cache: Cache, driver: Version | None) -> Iterator[Manifest]:
     return (manifest for manifest in usable if manifest.cell.cuda.major == major)
 
 
-def _open_cuda_libraries(cells: list[Manifest]) -> None:
+def _open_cuda_libraries(sonames: set[str]) -> None:
     """The program loads a served library by itself, and no toolkit's folder is there to find these in."""
-    rows = (row for manifest in cells for row in manifest.libraries() if row.kind == COMPILER_RUN.name)
-    for soname in sorted({soname for row in rows for soname in row.needed}):
+    for soname in sorted(sonames):
         with contextlib.suppress(OSError):  # loading the library will say so
             open_needed(soname)

@@ -3,11 +3,11 @@
 A command names each folder by a link: `folder0` holds the source, and the others follow in the order of its flags.
 """
 
-import hashlib
 import json
 import os
 from collections.abc import Iterator, Sequence
 
+from strata_kernels.format.digests import digest
 from strata_kernels.format.sources import SourceReader
 from strata_matrix.tuples import NamedTuple
 
@@ -20,10 +20,6 @@ PROBES = {
     "cuobjdump": ("--version", "-V"),
 }
 DUMPS = {"-symbols": "--dump-elf-symbols", "-res-usage": "--dump-resource-usage"}  # cuobjdump's, of a cubin
-
-
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def key_of(*parts: object) -> str:

@@ -6,6 +6,7 @@ import json
 import re
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +52,10 @@ class RepeatedRun(NamedTuple):
     output: Entry
     linking: Linking
 
+    @classmethod
+    def unlinked(cls, compiled: RepeatedCompile, linking: Linking) -> "RepeatedRun":
+        return cls([compiled], compiled.step, Entry(_NO_LINK, compiled.entry.data), linking)
+
 
 def plan(inputs: BuildInputs, arch: Arch) -> Plan:
     runs = [run for run in inputs.recording.of(CompilerRun) if arch.name in run.archs]
@@ -67,7 +72,7 @@ def build_run(run: CompilerRun, folder: Path, cell: Cell, tools: Tools) -> Repea
     flags = [flag for each in run.compiles for flag in each.flags]
     linking = Linking(cell, toolchain, _target(flags, cell.arch), False, (), (), shares_runtime=True, is_as_given=True)
     if not run.link:
-        return RepeatedRun(compiles, compiles[0].step, Entry(_NO_LINK, compiles[0].entry.data), linking)
+        return RepeatedRun.unlinked(compiles[0], linking)
     linking = _with_libraries(linking, run.link, is_relocatable(flags))
     linked = link([each.entry for each in compiles], linking, tools)
     if missing := list(filter(_OF_A_RUNTIME.match, linked.facts["unresolved"])):
@@ -93,16 +98,8 @@ def _with_libraries(linking: Linking, recorded: RecordedLink, has_device_link: b
     packaged = tuple(map(packaged_path, recorded.packaged))
     if absent := [path for path in packaged if not path.is_file()]:
         raise InputError(f"there is no {absent[0]}. Install the release of that package that was recorded")
-    return Linking(
-        linking.cell,
-        linking.toolchain,
-        linking.target,
-        has_device_link and recorded.tool == "nvcc",
-        nvidia,
-        packaged,
-        shares_runtime=True,
-        is_as_given=True,
-    )
+    links_device_code = has_device_link and recorded.tool == "nvcc"
+    return replace(linking, is_relocatable=links_device_code, nvidia=nvidia, packaged=packaged)
 
 
 def _outcome(run: CompilerRun, project: Project, tools: Tools, cell: Cell, platform: Platform) -> Outcome:
@@ -111,7 +108,7 @@ def _outcome(run: CompilerRun, project: Project, tools: Tools, cell: Cell, platf
     try:
         built = build_run(run, project.folder, cell, tools)
         objects = [each for each in built.compiles if run.link and each.step.product == "object"]
-        parts = [RepeatedRun([each], each.step, Entry(_NO_LINK, each.entry.data), built.linking) for each in objects]
+        parts = [RepeatedRun.unlinked(each, built.linking) for each in objects]
         whole = _shipped(built, tools)
         outcomes = [*(_shipped(part, tools) for part in parts), whole]
     except InputError as error:
@@ -158,10 +155,11 @@ def _shipped(built: RepeatedRun, tools: Tools) -> Outcome:
     dumps = _dumps(data, toolchain, tools) if built.step.product == "cubin" else {}
     details = Details(steps, "".join(map(_said, own)), _answers(toolchain, tools), dumps)
     attached = [json.dumps(each).encode() for each in (details, *(each.reads for each in own))]
-    files = {f"{RUNS}/{digest(each)[:16]}.json": each for each in attached}
+    names = [f"{RUNS}/{digest(each)[:16]}.json" for each in attached]
+    files = dict(zip(names, attached, strict=True))
     row = _row(built.step)._replace(
         file=f"{RUNS}/{digest(data)[:16]}{PRODUCTS[built.step.product]}",
-        attached=tuple((f"{RUNS}/{digest(each)[:16]}.json", digest(each)) for each in attached),
+        attached=tuple((name, digest(files[name])) for name in names),
     )
     objects = [each.entry for each in built.compiles]
     outcome = shipped(row, objects, built.output, built.linking, Demands(min_cuda=toolchain.version), tools)

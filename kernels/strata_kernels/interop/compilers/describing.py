@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from strata_kernels.format.compiler_runs import path_of
+from strata_kernels.format.digests import digest_of_file
 from strata_kernels.format.recording import CompilerRun, Folder, RecordedCompile, RecordedLink
 from strata_kernels.format.signature import NotAValueError
 from strata_kernels.format.sources import SourceReader, Sources, names_in
 from strata_kernels.interop.compilers.commands import Command, read_command
 from strata_kernels.interop.compilers.outputs import Notes
-from strata_kernels.interop.compilers.steps import Compile, digest_of_file, link_flags, public_text
+from strata_kernels.interop.compilers.steps import Compile, link_flags, public_text
 from strata_kernels.interop.extensions.describing import embed
 from strata_kernels.interop.extensions.hidden_headers import standard_names
 from strata_kernels.interop.extensions.links import words_of

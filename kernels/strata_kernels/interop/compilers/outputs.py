@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from strata_kernels.format.compiler_runs import digest
+from strata_kernels.format.digests import digest_of_file
 from strata_kernels.interop.compilers.commands import Command, escaped
 from strata_matrix.tuples import NamedTuple
 
@@ -51,8 +51,7 @@ class Notes:
 
     def about(self, path: str) -> ObjectNote | None:
         try:
-            with open(path, "rb") as file:
-                sha256 = digest(file.read())
+            sha256 = digest_of_file(path)
             with open(self._place(path, sha256), "rb") as file:
                 note = ObjectNote(*json.load(file))
         except (OSError, ValueError, TypeError):

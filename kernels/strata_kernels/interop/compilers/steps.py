@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from strata_kernels.format.compiler_runs import CompilerStep, digest
+from strata_kernels.format.compiler_runs import CompilerStep
+from strata_kernels.format.digests import digest, digest_of_file
 from strata_kernels.format.signature import NotAValueError
 from strata_kernels.interop.compilers.commands import TAKES_FILE, TAKES_FOLDER, Command, Option
 from strata_kernels.interop.extensions.private import without_comments_on_paths, without_line_paths
@@ -104,8 +105,3 @@ def link_step(command: Command, compiles: Sequence[Compile]) -> CompilerStep:
     keys = {each.source: each.step.key for each in compiles}
     inputs = [keys.get(path) or digest_of_file(path) for path in command.inputs]
     return CompilerStep(command.tool, command.product, link_flags(command), inputs, os.path.basename(command.inputs[0]))
-
-
-def digest_of_file(path: str) -> str:
-    with open(path, "rb") as file:
-        return digest(file.read())

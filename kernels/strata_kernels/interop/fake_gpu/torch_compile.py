@@ -128,9 +128,8 @@ def _patch_inductor(compile_fx: Any, mode: CpuAsCuda, patches: Patches) -> None:
     def refuse(*args: Any, **kwargs: Any) -> None:
         raise NeedsGpuError.of("Inductor's benchmarking", "max-autotune asks for it")
 
-    if hasattr(
-        compile_fx, "compile_fx_backward"
-    ):  # from torch 2.9. It runs with the first backward pass, outside Dynamo
+    # From torch 2.9. It runs with the first backward pass, outside Dynamo.
+    if hasattr(compile_fx, "compile_fx_backward"):
         patches.wrap(compile_fx, "compile_fx_backward", mode.unseen)
     patches.set(compile_fx.config._config["shape_padding"], "default", False)  # a benchmark would choose it
     patches.set(compile_fx, "cudagraphify", lambda model, *args, **kwargs: model)
